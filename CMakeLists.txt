@@ -1,0 +1,37 @@
+cmake_minimum_required(VERSION 3.22)
+project(mxref VERSION 0.1.0 LANGUAGES CXX)
+
+option(MXREF_TESTS "Build the tests and benchmarks (needs Catch2 and MPFR)" OFF)
+option(MXREF_WERROR "Treat compiler warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+include(GNUInstallDirs)
+include(cmake/library.cmake)
+
+find_package(fmt REQUIRED)
+find_package(hwy 1.0.3 REQUIRED)
+find_package(nlohmann_json REQUIRED)
+find_package(OpenMP REQUIRED)
+
+add_subdirectory(reference)
+add_subdirectory(model)
+add_subdirectory(device)
+add_subdirectory(verify)
+add_subdirectory(sim)
+add_subdirectory(cli)
+
+if(MXREF_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+endif()

@@ -1,0 +1,35 @@
+// out = acc + a b^T + bias, with the bits of a named target.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "reference/scaled_tensor.h"
+#include "reference/target.h"
+
+namespace mxref {
+
+// `a` is [M, K] and `b` [N, K], with K % 32 == 0. `a` may have a leading batch dimension, and then `b` too.
+struct DotInputs {
+  ScaledTensor a;
+  ScaledTensor b;
+  std::optional<Tensor> acc;   // Shaped as the output; f32, bf16 or f16.
+  std::optional<Tensor> bias;  // [N]; f32, bf16 or f16.
+};
+
+// [M, N] or [batch, M, N]. Refuses inputs that do not fit together.
+Shape output_shape(const DotInputs& inputs);
+
+// Why the target cannot take these operands under these options; nothing if it can.
+std::optional<std::string> why_refused(const DotInputs& inputs, const DotOptions& options);
+
+// For any target but `exact`. Throws what why_refused says.
+Arithmetic arithmetic_of(const DotInputs& inputs, const DotOptions& options);
+
+// Vectorised and threaded. The result depends on nothing but the arguments.
+Tensor dot(const DotInputs& inputs, const DotOptions& options = {});
+
+// The same by the scalar definitions alone, and hundreds of times slower.
+Tensor dot_by_definition(const DotInputs& inputs, const DotOptions& options = {});
+
+}  // namespace mxref

@@ -1,0 +1,96 @@
+// The scalar definition of one output of a hardware target.
+#pragma once
+
+#include <cstdint>
+
+#include "reference/matrix_view.h"
+#include "reference/target.h"
+
+namespace mxref {
+
+// The factor that a widened operand is multiplied by.
+constexpr float operand_scale(const Arithmetic& how, const MatrixView& matrix, int64_t row, int64_t k) {
+  if (how.scales != Arithmetic::Scales::on_operands) return 1;
+  const float scale = matrix.scale(row, k, how.scale_decode);
+  return how.narrow_scale ? to_float(how.wide_format, from_float(how.wide_format, scale)) : scale;
+}
+
+// An element as it enters the matrix unit.
+constexpr Number unit_input(const Arithmetic& how, Format format, uint32_t code, float scale) {
+  if (!how.widens) return decode(format, code);
+  return decode(how.wide_format, dequantize_element(format, code, scale, how.wide_format));
+}
+
+// acc + (dot * a_scale) * b_scale, as software applies block scales.
+constexpr float add_scaled(float acc, float dot, float a_scale, float b_scale, bool fused) {
+  const float half_scaled = dot * a_scale;
+  if (fused) return __builtin_fmaf(half_scaled, b_scale, acc);
+  const float scaled = half_scaled * b_scale;
+  return acc + scaled;
+}
+
+// The output's code, from the accumulator and the bias. A NaN is the unit's own, cut to the output's width.
+constexpr uint32_t finish_output(const Arithmetic& how, float sum, const float* bias) {
+  if (bias != nullptr) {
+    sum = (how.order.bias_after_rounding ? to_float(how.out, from_float(how.out, sum)) : sum) + *bias;
+  }
+  if (sum == sum) return from_float(how.out, sum);
+  const FormatSpec out = spec(how.out);
+  return how.family == Arithmetic::Family::cdna ? out.sign_bit() | out.nan_code() : out.sign_bit() - 1;
+}
+
+// Row `m` of `a` against row `n` of `b`: the `Unit` of sum_in_order.
+struct ScalarUnit {
+  const Arithmetic& how;
+  const MatrixView& a;
+  const MatrixView& b;
+  int64_t m;
+  int64_t n;
+
+  constexpr float zero() const { return 0; }
+  constexpr void add(float& sum, float other) const { sum += other; }
+
+  constexpr void chain(float& sum, int64_t begin, int64_t end) const {
+    if (how.scales != Arithmetic::Scales::after_tiles) {
+      sum = passes(sum, begin, end);
+      return;
+    }
+    for (int64_t k = begin, next = 0; k < end; k = next) {
+      next = round_up(k + 1, how.scale_width) < end ? round_up(k + 1, how.scale_width) : end;
+      sum = add_scaled(sum, passes(0, k, next), a.scale(m, k, how.scale_decode),
+                       b.scale(n, k, how.scale_decode), how.order.fused_scale);
+    }
+  }
+
+  constexpr float passes(float sum, int64_t begin, int64_t end) const {
+    uint32_t c = bits_of(sum);
+    for (int64_t k = begin; k < end; k += how.products()) {
+      Number x[kBlock];
+      Number y[kBlock];
+      const float a_scale = operand_scale(how, a, m, k);
+      const float b_scale = operand_scale(how, b, n, k);
+      for (int i = 0; i < how.products(); ++i) {
+        x[i] = unit_input(how, a.format, a.code(m, k + i), a_scale);
+        y[i] = unit_input(how, b.format, b.code(n, k + i), b_scale);
+      }
+      if (how.family == Arithmetic::Family::hopper) {
+        c = hopper_step(how.hopper, x, y, c);
+      } else if (how.scales == Arithmetic::Scales::in_unit) {
+        c = cdna_pass(how.cdna, x, y, c, a.scale_byte(m, k), b.scale_byte(n, k));
+      } else {
+        c = cdna_pass(how.cdna, x, y, c);
+      }
+      if (how.fp16_ovfl) c = clamp_fp16_ovfl(c);
+    }
+    return float_of(c);
+  }
+};
+
+// The code of out[m, n]. `bias` points at that column's bias, or is null.
+constexpr uint32_t hardware_output(const Arithmetic& how, const MatrixView& a, const MatrixView& b, int64_t m,
+                                   int64_t n, float acc, const float* bias) {
+  sum_in_order(how.order, a.cols, ScalarUnit{how, a, b, m, n}, acc);
+  return finish_output(how, acc, bias);
+}
+
+}  // namespace mxref

@@ -1,0 +1,24 @@
+// JSON in and out.
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string>
+#include <string_view>
+
+namespace mxref {
+
+using Json = nlohmann::ordered_json;
+
+inline constexpr size_t kMaxJsonBytes = size_t{16} << 20;
+inline constexpr int kMaxJsonDepth = 32;
+
+// Refuses bad syntax, a repeated key, and text past the two limits, with an Error. A BOM is allowed.
+Json parse_json(std::string_view text);
+// The same, with the file's name in errors.
+Json read_json(const std::filesystem::path& path);
+
+// Indented, with a final newline. Bytes that are not UTF-8 are replaced.
+std::string to_text(const Json& json);
+
+}  // namespace mxref

@@ -1,0 +1,155 @@
+// The scalar definition of quantization: how a block's largest magnitude picks its scale.
+#pragma once
+
+#include <cstdint>
+
+#include "reference/scale.h"
+
+namespace mxref {
+
+// docs/numerics.md has the formula and the users of each.
+enum class ScaleRule : uint8_t {
+  rceil,
+  floor,
+  ceil,
+  even,
+  vllm,
+  vllm_floor,
+  aiter_hip,
+  aiter_triton,
+  flashinfer,
+  deepgemm,
+  vllm_f32,
+  aiter_f32,
+};
+
+struct ScaleRuleSpec {
+  // What the exponent is taken from, with a the block's largest magnitude.
+  enum class Basis : uint8_t {
+    amax,              // a itself.
+    amax_less_emax,    // a / 2^emax.
+    times_reciprocal,  // f32(a * f32(1 / max)).
+    over_max,          // f32(a / max).
+  };
+  // How that becomes a power of two.
+  enum class Rounding : uint8_t {
+    down,
+    up,
+    as_element,     // Round to the element's precision first, ties up; then down.
+    from_1_75,      // Up from 1.75 on.
+    ceil_f32_log2,  // ceil(f32(log2 x)), which stays down just above a power of two.
+    none,           // The scale is an f32.
+  };
+
+  Basis basis;
+  Rounding rounding;
+  float least_amax = 0;
+  int least_byte = 0;
+  int infinity_byte = 255;          // The scale of a block that holds Inf.
+  int nan_byte = 255;               // The scale of a block that holds NaN. Its elements are all NaN.
+  bool least_scale_zeroes = false;  // Elements under the byte 0 become zeros.
+
+  constexpr bool gives_f32() const { return rounding == Rounding::none; }
+};
+
+constexpr ScaleRuleSpec spec(ScaleRule rule) {
+  using B = ScaleRuleSpec::Basis;
+  using R = ScaleRuleSpec::Rounding;
+  // clang-format off
+  switch (rule) {
+    case ScaleRule::rceil:        break;
+    case ScaleRule::floor:        return {B::amax_less_emax, R::down};
+    case ScaleRule::ceil:         return {B::amax_less_emax, R::up};
+    case ScaleRule::even:         return {B::amax_less_emax, R::as_element};
+    case ScaleRule::vllm:         return {B::over_max, R::ceil_f32_log2, 0x1p-126F, 0, 254, 0};
+    case ScaleRule::vllm_floor:   return {B::amax, R::down, 0x1p-126F, 0, 254, 0};
+    case ScaleRule::aiter_hip:    return {B::times_reciprocal, R::up, 1e-10F};
+    case ScaleRule::aiter_triton: return {B::amax_less_emax, R::from_1_75};
+    case ScaleRule::flashinfer:   return {B::times_reciprocal, R::up, 0, 0, 254, 255, true};
+    case ScaleRule::deepgemm:     return {B::times_reciprocal, R::up, 1e-4F, 1, 254};
+    case ScaleRule::vllm_f32:     return {B::over_max, R::none, 1e-10F};
+    case ScaleRule::aiter_f32:    return {B::times_reciprocal, R::none, 1e-10F};
+  }
+  // clang-format on
+  return {B::times_reciprocal, R::up};
+}
+
+// A rule for one element format, with the constants worked out.
+class Quantizer {
+ public:
+  constexpr Quantizer(Format format, ScaleRule rule, Overflow overflow = Overflow::saturate)
+      : format_(format),
+        overflow_(overflow),
+        rule_(spec(rule)),
+        largest_(to_float(format, spec(format).largest_code())),
+        reciprocal_(1 / largest_),
+        headroom_(rule_.basis == Basis::amax_less_emax ? spec(format).max_exponent() : 0),
+        carry_(carry(rule_.rounding, spec(format).mantissa_bits)) {}
+
+  constexpr Format format() const { return format_; }
+  constexpr Overflow overflow() const { return overflow_; }
+  constexpr const ScaleRuleSpec& rule() const { return rule_; }
+
+  // The scale under a rule that gives f32. `amax` is NaN if the block holds one.
+  constexpr float f32_scale(float amax) const {
+    if (amax != amax) return float_of(spec(Format::f32).nan_code());
+    const float a = amax < rule_.least_amax ? rule_.least_amax : amax;
+    if (rule_.basis == Basis::over_max) return a / largest_;
+    return rule_.basis == Basis::times_reciprocal ? a * reciprocal_ : a;
+  }
+
+  // The scale under every other rule.
+  constexpr E8m0 scale(float amax) const {
+    if (bits_of(amax) >= kInfinity) {
+      return static_cast<E8m0>(bits_of(amax) == kInfinity ? rule_.infinity_byte : rule_.nan_byte);
+    }
+    const uint32_t bits = bits_of(f32_scale(amax));
+    if (bits <= kLeastScale) return static_cast<E8m0>(rule_.least_byte);
+    const bool by_log = rule_.rounding == Rounding::ceil_f32_log2;
+    const int field = static_cast<int>((bits + carry_ - (by_log ? lost_in_log2(bits) : 0)) >> 23);
+    return static_cast<E8m0>(smaller(larger(field - headroom_, rule_.least_byte), 254));
+  }
+
+  // What the block's elements are multiplied by: the reciprocal of its scale, or NaN.
+  constexpr float multiplier(E8m0 scale, float amax) const {
+    if (scale == E8m0::nan || amax != amax) return float_of(spec(Format::f32).nan_code());
+    if (scale == E8m0::least && rule_.least_scale_zeroes) return 0;
+    return scale_value(static_cast<E8m0>(254 - static_cast<int>(scale)), ScaleDecode::ocp);
+  }
+
+  // The code of an element that has been divided by its scale.
+  constexpr uint32_t code(float scaled) const { return from_float(format_, scaled, overflow_); }
+
+ private:
+  using Basis = ScaleRuleSpec::Basis;
+  using Rounding = ScaleRuleSpec::Rounding;
+  static constexpr uint32_t kInfinity = 0x7F800000;
+  static constexpr uint32_t kLeastScale = 0x00400000;  // 2^-127
+
+  // Added to an f32's bits, this carries into the exponent just when the rounding goes up.
+  static constexpr uint32_t carry(Rounding rounding, int mantissa_bits) {
+    if (rounding == Rounding::as_element) return 1U << (22 - mantissa_bits);
+    if (rounding == Rounding::from_1_75) return 1U << 21;
+    return rounding == Rounding::down ? 0 : (1U << 23) - 1;
+  }
+
+  // log2(2^k (1 + j 2^-23)) is k + j 2^-23 / ln 2, which f32 rounds to k while the second term is under half
+  // the gap above k. Gives the largest such j; a subnormal's last bit counts double.
+  static constexpr uint32_t lost_in_log2(uint32_t bits) {
+    const int k = static_cast<int>(bits >> 23) - 127;
+    const int beside = k < 0 ? -k - 1 : k;  // The gap above -2^n is that of the binade below 2^n.
+    if (beside == 0) return 0;
+    const auto half_gap = static_cast<float>(1 << floor_log2(beside)) / (k == -127 ? 4 : 2);
+    return static_cast<uint32_t>(half_gap * 0.693147F);
+  }
+
+  Format format_;
+  Overflow overflow_;
+  ScaleRuleSpec rule_;
+  float largest_;
+  float reciprocal_;
+  int headroom_;
+  uint32_t carry_;
+};
+
+}  // namespace mxref

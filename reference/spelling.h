@@ -1,0 +1,51 @@
+// The names of the reference's choices, for name(), parse<E>() and all<E>(), and its values as text.
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "reference/layout.h"
+#include "reference/matrix_view.h"
+#include "reference/names.h"
+#include "reference/quantize.h"
+#include "reference/target.h"
+#include "reference/tensor.h"
+
+namespace mxref {
+
+Names<Format> names_of(Format);  // With torch's and Triton's spellings.
+Names<DType> names_of(DType);    // safetensors' names, and NumPy's and torch's.
+Names<ScaleDecode> names_of(ScaleDecode);
+Names<ScaleRule> names_of(ScaleRule);
+Names<Overflow> names_of(Overflow);
+Names<Target> names_of(Target);
+Names<Scaling> names_of(Scaling);
+Names<Layout> names_of(Layout);
+
+// "8x5120x576", "8,5120,576" or "[8, 5120, 576]"; sizes are positive. `what` names it in errors.
+Shape parse_shape(std::string_view text, std::string_view what);
+
+// "1x32"
+Tile parse_tile(std::string_view text);
+std::string to_string(Tile tile);
+
+// "chain", or a comma-separated list of: tile=W (a fresh accumulator for each tile), split=W, panels=PxW,
+// fma, bias-after.
+Order parse_order(std::string_view text);
+std::string to_string(const Order& order);
+
+// Options as text. A file's metadata, a command's flags and Python's keywords all use the same keys.
+using Metadata = std::map<std::string, std::string>;
+
+// The value under `key`, if any.
+std::optional<std::string_view> lookup(const Metadata& metadata, const std::string& key);
+
+// From the keys target, out_dtype, scale_decode, scaling, order, fast_math and fp16_ovfl; others are ignored.
+DotOptions dot_options(const Metadata& metadata);
+Metadata to_metadata(const DotOptions& options);
+
+// From the keys format, block, rule and overflow.
+QuantizeOptions quantize_options(const Metadata& metadata);
+
+}  // namespace mxref

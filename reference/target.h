@@ -1,0 +1,55 @@
+// The arithmetics that tl.dot_scaled can have, and the options of a dot product.
+#pragma once
+
+#include <cstdint>
+
+#include "reference/cdna.h"
+#include "reference/hopper.h"
+#include "reference/order.h"
+
+namespace mxref {
+
+enum class Target : uint8_t { exact, gfx950, gfx950_bf16, gfx942_bf16, gfx942_fp8, sm90_bf16, sm90_fp8 };
+
+// Where a hardware target applies the scales.
+enum class Scaling : uint8_t {
+  automatic,  // `software` for f32 scales, tiles wider than 32, and the -fp8 targets; else `dot_scaled`.
+  dot_scaled,  // As tl.dot_scaled does: in the instruction, or to the operands beforehand.
+  software,    // After each tile's unscaled dot: acc += (dot * a_scale) * b_scale, in f32.
+};
+
+struct DotOptions {
+  Target target = Target::gfx950;
+  Format out = Format::f32;  // f32, bf16 or f16.
+  ScaleDecode scale_decode = ScaleDecode::ocp;
+  Scaling scaling = Scaling::automatic;
+  Order order;
+  bool fast_math = false;  // Triton's flag: drops the test for scale byte 255 where software dequantizes.
+  bool fp16_ovfl = false;  // AMD's MODE.FP16_OVFL.
+
+  friend constexpr bool operator==(const DotOptions&, const DotOptions&) = default;
+};
+
+// A hardware target worked out for one pair of operands: plain data for the scalar, SIMD and GPU code.
+struct Arithmetic {
+  enum class Family : uint8_t { cdna, hopper };
+  enum class Scales : uint8_t { in_unit, on_operands, after_tiles };
+
+  Family family = Family::cdna;
+  CdnaUnit cdna = {};      // One of the two,
+  HopperUnit hopper = {};  // by family.
+  Scales scales = Scales::in_unit;
+  bool widens = false;                // Operands are first rounded to
+  Format wide_format = Format::bf16;  // this format,
+  bool narrow_scale = false;          // and so is the scale, before it multiplies them.
+  int64_t scale_width = kBlock;       // For after_tiles: the k that share both scales.
+  ScaleDecode scale_decode = ScaleDecode::ocp;
+  bool fp16_ovfl = false;
+  Order order;
+  Format out = Format::f32;
+
+  constexpr int products() const { return family == Family::cdna ? cdna.products : hopper.products; }
+  constexpr uint32_t nan_bits() const { return family == Family::cdna ? kCdnaNan : kHopperNan; }
+};
+
+}  // namespace mxref

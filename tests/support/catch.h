@@ -1,0 +1,10 @@
+// Catch2, version 2 or 3.
+#pragma once
+
+#if __has_include(<catch2/catch_all.hpp>)
+#include <catch2/catch_all.hpp>
+inline auto Says(const std::string& words) { return Catch::Matchers::ContainsSubstring(words); }
+#else
+#include <catch2/catch.hpp>
+inline auto Says(const std::string& words) { return Catch::Matchers::Contains(words); }
+#endif
