@@ -1,0 +1,2 @@
+mxref_library(device)
+target_link_libraries(mxref_device PUBLIC mxref_reference)

@@ -1,2 +1,2 @@
 mxref_library(verify)
-target_link_libraries(mxref_verify PUBLIC mxref_reference)
+target_link_libraries(mxref_verify PUBLIC mxref_reference mxref_device)
