@@ -16,7 +16,7 @@ Command::Command(CLI::App& program, const std::string& name, const std::string& 
                  const std::string& example)
     : app_(program.add_subcommand(name, summary)) {
   app_->footer("Example:\n  " + example);
-  app_->add_flag("--json", "Print the result as JSON");
+  app_->add_flag("--json")->description("Print the result as JSON");
 }
 
 CLI::Option* Command::setting(Metadata& settings, const std::string& key, const std::string& help) const {
@@ -26,14 +26,16 @@ CLI::Option* Command::setting(Metadata& settings, const std::string& key, const 
 
 CLI::Option* Command::flag(Metadata& settings, const std::string& key, const std::string& help) const {
   return app_->add_flag_function(
-      option_name(key), [&settings, key](int64_t count) { settings[key] = count > 0 ? "true" : "false"; }, help);
+      option_name(key), [&settings, key](int64_t count) { settings[key] = count > 0 ? "true" : "false"; },
+      help);
 }
 
 void Command::dot_settings(Metadata& settings) const {
   setting(settings, "target", "The arithmetic: " + choices<Target>());
   setting(settings, "out_dtype", "f32, bf16 or f16");
   setting(settings, "scale_decode", "How software reads scale bytes 0 and 255: " + choices<ScaleDecode>());
-  setting(settings, "order", "Summation order: chain, or a list of tile=W, split=W, panels=PxW, fma, bias-after");
+  setting(settings, "order",
+          "Summation order: chain, or a list of tile=W, split=W, panels=PxW, fma, bias-after");
   setting(settings, "scaling", "Where scales are applied: " + choices<Scaling>());
   flag(settings, "fast_math", "Triton's fast_math");
   flag(settings, "fp16_ovfl", "AMD's MODE.FP16_OVFL: NaN becomes 0, and Inf the largest f32");
@@ -42,13 +44,18 @@ void Command::dot_settings(Metadata& settings) const {
 void Command::case_settings(Metadata& settings) const {
   for (const std::string operand : {"a", "b"}) {
     const auto add = [&](const std::string& key, const std::string& help) {
-      setting(settings, operand + key, help)->group("How the case is stored, where its metadata does not say");
+      setting(settings, operand + key, help)
+          ->group("How the case is stored, where its metadata does not say");
     };
     add("_format", "The format of integer codes, such as e4m3 or e2m1");
     add("_block", "The scale tile, such as 1x32 or 32x32");
     add("_layout", "row-major, column-major (stored as [K, rows]) or aiter-16x16");
     add("_scale_layout", "row-major, column-major, gfx950-32x8 or nvidia-128x4");
     add("_k_pack", "false if pairs of e2m1 run along the rows instead of K");
+  }
+  for (const std::string tensor : {"a", "a_scale", "b", "b_scale", "acc", "bias"}) {
+    setting(settings, tensor + "_file", "")
+        ->group("Tensors from files of their own: .npy, or FILE:DTYPE:SHAPE");
   }
 }
 

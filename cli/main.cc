@@ -31,7 +31,8 @@ class ProgressLine {
 };
 
 int run_program(int argc, char** argv) {
-  CLI::App program("Bit-exact references, differential tests and HBM traffic for MX matrix products.", "mxref");
+  CLI::App program("Bit-exact references, differential tests and HBM traffic for MX matrix products.",
+                   "mxref");
   program.set_version_flag("--version", MXREF_VERSION);
   program.footer("Exit status: 0 fine, 1 mismatch, 2 bad input. 'mxref COMMAND --help' has an example.");
   program.require_subcommand(0, 1);

@@ -109,7 +109,9 @@ constexpr uint32_t bits_of(float value) { return std::bit_cast<uint32_t>(value);
 constexpr float float_of(uint32_t bits) { return std::bit_cast<float>(bits); }
 
 // Exact: f32 holds every value of every format.
-constexpr float to_float(Format format, uint32_t code) { return float_of(convert(format, code, Format::f32)); }
+constexpr float to_float(Format format, uint32_t code) {
+  return float_of(convert(format, code, Format::f32));
+}
 
 constexpr uint32_t from_float(Format format, float value, Overflow overflow = Overflow::nonfinite) {
   return convert(Format::f32, bits_of(value), format, overflow);

@@ -24,8 +24,8 @@ int64_t layout_offset(Layout layout, int64_t rows, int64_t cols, int64_t row, in
 // A row-major [..., rows, cols] as [..., stored_shape], padded with zero bytes.
 Tensor to_layout(const Tensor& tensor, Layout layout);
 
-// The reverse, giving `shape`. Only the size of `stored` counts, not its shape; a single matrix may be followed
-// by more padding.
+// The reverse, giving `shape`. Only the size of `stored` counts, not its shape; under a padded layout, a
+// single matrix may be followed by more padding.
 Tensor from_layout(const Tensor& stored, Layout layout, const Shape& shape);
 
 // The dense copy of a strided view. Strides count elements from `first`, and may be zero or negative.

@@ -47,8 +47,12 @@ struct MatrixView {
     return e8m0_scales != nullptr ? e8m0_scales[scale_index(row, k)] : E8m0::one;
   }
 
+  constexpr float scale_at(int64_t index, ScaleDecode how) const {
+    if (e8m0_scales != nullptr) return scale_value(e8m0_scales[index], how);
+    return f32_scales != nullptr ? f32_scales[index] : 1;
+  }
   constexpr float scale(int64_t row, int64_t k, ScaleDecode how) const {
-    return f32_scales != nullptr ? f32_scales[scale_index(row, k)] : scale_value(scale_byte(row, k), how);
+    return scale_at(scale_index(row, k), how);
   }
 };
 

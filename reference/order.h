@@ -6,8 +6,8 @@
 namespace mxref {
 
 // The default is one accumulator in ascending k. Otherwise K is cut into splits, and a split into tiles that
-// are dealt in turn to `panels` accumulators. Panel sums, then split sums, are added in f32 in ascending order.
-// Widths are multiples of 32; 0 means all that there is.
+// are dealt in turn to `panels` accumulators. Panel sums, then split sums, are added in f32 in ascending
+// order. Widths are multiples of 32; 0 means all that there is.
 struct Order {
   int64_t split = 0;
   int64_t tile = 0;

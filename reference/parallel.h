@@ -17,7 +17,7 @@ class DefaultFloatMode {
   ~DefaultFloatMode();
 
  private:
-  std::fenv_t saved_{};
+  femode_t saved_{};
 };
 
 // OpenMP's thread count, which OMP_NUM_THREADS sets.
@@ -29,7 +29,8 @@ void set_thread_count(int count);
 void parallel_for(std::string_view what, int64_t count, const std::function<void(int64_t, int)>& task,
                   int max_threads = thread_count());
 
-// While it lives, hears of the progress of work started on its thread. It may throw, which stops that work.
+// While it lives, hears of the progress of work started on its thread, and at last of `done == total`.
+// Before that it may throw, which stops the work.
 class ProgressListener {
  public:
   using Callback = std::function<void(std::string_view what, int64_t done, int64_t total)>;

@@ -13,7 +13,10 @@ struct QuantizeOptions {
   Overflow overflow = Overflow::saturate;
 };
 
-// `tensor` is f32, bf16 or f16. Codes get dtype_of(format); scales are F8_E8M0, or F32 under an -f32 rule.
+// f32, bf16 or f16.
+bool is_quantizable(DType dtype);
+
+// Codes get dtype_of(format); scales are F8_E8M0, or F32 under an -f32 rule.
 ScaledTensor quantize(const Tensor& tensor, const QuantizeOptions& options = {});
 
 // What vLLM does to an e4m3 weight on gfx942: the same bytes as e4m3fnuz, -0 as 0, and scales doubled.

@@ -21,15 +21,18 @@ enum class ScaleDecode : uint8_t {
 };
 
 constexpr float scale_value(E8m0 scale, ScaleDecode how) {
-  if (scale == E8m0::least && (how == ScaleDecode::ocp || how == ScaleDecode::exp2)) return float_of(0x00400000);
-  if (scale == E8m0::nan && (how == ScaleDecode::ocp || how == ScaleDecode::flush)) return float_of(0x7FC00000);
+  if (scale == E8m0::least && (how == ScaleDecode::ocp || how == ScaleDecode::exp2))
+    return float_of(0x00400000);
+  if (scale == E8m0::nan && (how == ScaleDecode::ocp || how == ScaleDecode::flush))
+    return float_of(0x7FC00000);
   return float_of(static_cast<uint32_t>(scale) << 23);
 }
 
 // element * scale as a code of `out`: an f32 multiplication, then a cast. Under a power of two, the
 // two steps give the exact product rounded once.
 constexpr uint32_t dequantize_element(Format format, uint32_t code, float scale, Format out) {
-  const uint32_t product = encode_product(Format::f32, decode(format, code), decode(Format::f32, bits_of(scale)));
+  const uint32_t product =
+      encode_product(Format::f32, decode(format, code), decode(Format::f32, bits_of(scale)));
   return convert(Format::f32, product, out);
 }
 

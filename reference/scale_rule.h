@@ -50,6 +50,8 @@ struct ScaleRuleSpec {
   bool least_scale_zeroes = false;  // Elements under the byte 0 become zeros.
 
   constexpr bool gives_f32() const { return rounding == Rounding::none; }
+  // Whether elements are divided by their f32 scale, and not multiplied by its rounded reciprocal.
+  constexpr bool divides() const { return gives_f32() && basis == Basis::over_max; }
 };
 
 constexpr ScaleRuleSpec spec(ScaleRule rule) {
@@ -103,10 +105,9 @@ class Quantizer {
     if (bits_of(amax) >= kInfinity) {
       return static_cast<E8m0>(bits_of(amax) == kInfinity ? rule_.infinity_byte : rule_.nan_byte);
     }
-    const uint32_t bits = bits_of(f32_scale(amax));
-    if (bits <= kLeastScale) return static_cast<E8m0>(rule_.least_byte);
-    const bool by_log = rule_.rounding == Rounding::ceil_f32_log2;
-    const int field = static_cast<int>((bits + carry_ - (by_log ? lost_in_log2(bits) : 0)) >> 23);
+    uint32_t bits = bits_of(f32_scale(amax));
+    if (bits > kLeastScale && rule_.rounding == Rounding::ceil_f32_log2) bits -= lost_in_log2(bits);
+    const int field = bits <= kLeastScale ? 0 : static_cast<int>((bits + carry_) >> 23);
     return static_cast<E8m0>(smaller(larger(field - headroom_, rule_.least_byte), 254));
   }
 
@@ -134,7 +135,7 @@ class Quantizer {
   }
 
   // log2(2^k (1 + j 2^-23)) is k + j 2^-23 / ln 2, which f32 rounds to k while the second term is under half
-  // the gap above k. Gives the largest such j; a subnormal's last bit counts double.
+  // the gap above k. Gives the largest such j; a subnormal's last bit weighs double.
   static constexpr uint32_t lost_in_log2(uint32_t bits) {
     const int k = static_cast<int>(bits >> 23) - 127;
     const int beside = k < 0 ? -k - 1 : k;  // The gap above -2^n is that of the binade below 2^n.

@@ -20,7 +20,8 @@ class ScaledTensor {
  public:
   ScaledTensor() = default;
   // `scales` are F8_E8M0, U8 or F32. Errors call the two tensors `label` and `label`_scale.
-  ScaledTensor(Tensor codes, std::optional<Tensor> scales, ScaledHints hints = {}, std::string_view label = "x");
+  ScaledTensor(Tensor codes, std::optional<Tensor> scales, ScaledHints hints = {},
+               std::string_view label = "x");
 
   Format format() const { return format_; }
   Tile tile() const { return tile_; }

@@ -22,9 +22,15 @@ Names<Overflow> names_of(Overflow);
 Names<Target> names_of(Target);
 Names<Scaling> names_of(Scaling);
 Names<Layout> names_of(Layout);
+Names<Axis> names_of(Axis);
 
 // "8x5120x576", "8,5120,576" or "[8, 5120, 576]"; sizes are positive. `what` names it in errors.
 Shape parse_shape(std::string_view text, std::string_view what);
+// The same for any whole numbers from `least` on.
+Shape parse_integers(std::string_view text, std::string_view what, int64_t least);
+
+// f32, bf16 or f16.
+Format parse_output_format(std::string_view text);
 
 // "1x32"
 Tile parse_tile(std::string_view text);
@@ -40,6 +46,9 @@ using Metadata = std::map<std::string, std::string>;
 
 // The value under `key`, if any.
 std::optional<std::string_view> lookup(const Metadata& metadata, const std::string& key);
+
+// From the keys <prefix>format and <prefix>block.
+ScaledHints scaled_hints(const Metadata& metadata, const std::string& prefix);
 
 // From the keys target, out_dtype, scale_decode, scaling, order, fast_math and fp16_ovfl; others are ignored.
 DotOptions dot_options(const Metadata& metadata);

@@ -13,7 +13,7 @@ enum class Target : uint8_t { exact, gfx950, gfx950_bf16, gfx942_bf16, gfx942_fp
 
 // Where a hardware target applies the scales.
 enum class Scaling : uint8_t {
-  automatic,  // `software` for f32 scales, tiles wider than 32, and the -fp8 targets; else `dot_scaled`.
+  automatic,   // `software` for f32 scales, tiles wider than 32, and the -fp8 targets; else `dot_scaled`.
   dot_scaled,  // As tl.dot_scaled does: in the instruction, or to the operands beforehand.
   software,    // After each tile's unscaled dot: acc += (dot * a_scale) * b_scale, in f32.
 };

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "reference/dot.h"
-#include "reference/files/tensor_set.h"
+#include "reference/files/stored.h"
 
 namespace mxref {
 
@@ -21,11 +21,9 @@ struct Case {
 
 // `overrides` take the place of the same metadata keys.
 Case make_case(TensorSet stored, const Metadata& overrides = {});
-// From any source of read_tensors, with its name in errors.
-Case read_case(const std::string& source, const Metadata& overrides = {});
-
-// The tensor `name` of `stored`, with its stated strides undone.
-std::optional<Tensor> unstrided(const TensorSet& stored, const std::string& name);
+// From any source of read_tensors, with its name in errors. An override such as a_file or b_scale_file names
+// a source for that one tensor, and then `source` may be empty.
+Case read_case(const std::string& source, Metadata overrides = {});
 
 // Row-major inputs as a case file's content, with their formats and tiles in the metadata.
 TensorSet to_tensors(const DotInputs& inputs);

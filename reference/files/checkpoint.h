@@ -11,11 +11,13 @@
 
 namespace mxref {
 
-// The safetensors files of a checkpoint: a folder, its index, or a single file.
-std::vector<std::filesystem::path> checkpoint_files(const std::filesystem::path& checkpoint);
+// The safetensors files of a checkpoint: a folder, its index, or a single file. If one tensor is `wanted`,
+// an index narrows them to the files that hold it and its scales.
+std::vector<std::filesystem::path> checkpoint_files(const std::filesystem::path& checkpoint,
+                                                    const std::string& wanted = "");
 
-// All tensors of all its files, as views: only headers are read.
-TensorSet read_checkpoint(const std::filesystem::path& checkpoint);
+// All tensors of those files, as views: only headers are read.
+TensorSet read_checkpoint(const std::filesystem::path& checkpoint, const std::string& wanted = "");
 
 // The name of the tensor that holds the scales of `weight`, if there is one: x_scale, weight_scale_inv,
 // .scale beside .weight, and the like.
@@ -27,7 +29,8 @@ std::optional<std::string> scale_name(const TensorSet& set, const std::string& w
 ScaledTensor read_weight(const TensorSet& set, const std::string& weight, ScaledHints hints = {});
 
 // The share of one tensor-parallel rank: rows of a column-parallel linear, columns of a row-parallel one.
-// Coarse scales are repeated first, as engines do, if the cut runs through their tile but not through a block.
+// Coarse scales are repeated first, as engines do, if the cut runs through their tile but not through a
+// block.
 ScaledTensor shard(const ScaledTensor& weight, Axis axis, int64_t rank, int64_t tp);
 
 }  // namespace mxref

@@ -10,10 +10,11 @@ namespace mxref {
 
 using Json = nlohmann::ordered_json;
 
-inline constexpr size_t kMaxJsonBytes = size_t{16} << 20;
-inline constexpr int kMaxJsonDepth = 32;
+inline constexpr size_t kMaxJsonBytes = size_t{32} << 20;
+inline constexpr size_t kMaxJsonValues = 1000000;
+inline constexpr size_t kMaxJsonDepth = 32;
 
-// Refuses bad syntax, a repeated key, and text past the two limits, with an Error. A BOM is allowed.
+// Refuses bad syntax, a repeated key, and text past these limits, with an Error. A BOM is allowed.
 Json parse_json(std::string_view text);
 // The same, with the file's name in errors.
 Json read_json(const std::filesystem::path& path);

@@ -4,15 +4,27 @@
 #include <filesystem>
 #include <string>
 
+#include "reference/files/file_io.h"
 #include "reference/files/tensor_set.h"
 
 namespace mxref {
 
 // `source` is a safetensors file, a checkpoint (a folder or its index), a .npy file, or raw bytes as
-// FILE:DTYPE:SHAPE. The last two hold one tensor, which is called `lone_name`.
-TensorSet read_tensors(const std::string& source, const std::string& lone_name = "x");
+// FILE:DTYPE:SHAPE. The last two hold one tensor, which is called `lone_name`. See checkpoint_files for
+// `wanted`.
+TensorSet read_tensors(const std::string& source, const std::string& lone_name = "x",
+                       const std::string& wanted = "");
 
-// A .npy file if the name says so and there is one tensor; else safetensors.
+// Adds to `set`, as `name`, the one tensor of `source`, or its tensor of that name.
+void add_tensor(TensorSet& set, const std::string& name, const std::string& source);
+
+// The raw form. DTYPE is a dtype or a format; for e2m1 the shape counts bytes.
+TensorSet parse_raw(const MappedFile& file, std::string_view dtype_text, std::string_view shape_text,
+                    const std::string& lone_name);
+
+bool is_npy_name(const std::filesystem::path& path);
+
+// A .npy file of one tensor if the name says so; else safetensors.
 void write_tensors(const std::filesystem::path& path, const TensorSet& set);
 
 }  // namespace mxref

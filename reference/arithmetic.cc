@@ -1,0 +1,137 @@
+// Which operands each target takes, and what it does with them.
+#include <numeric>
+
+#include "reference/dot.h"
+#include "reference/spelling.h"
+
+namespace mxref {
+namespace {
+
+enum class Unit : uint8_t { scaled_mfma, wide, fp8 };
+
+struct TargetSpec {
+  Target target;
+  Arithmetic::Family family;
+  Unit unit;
+  bool (*takes)(Format);
+  std::string_view takes_text;
+  bool converts_with_scale;  // One instruction widens and scales, instead of a multiplication in the wide
+                             // type.
+};
+
+bool is_fnuz(Format format) { return spec(format).specials == Specials::nan_at_minus_zero; }
+bool is_ocp_mx(Format format) { return spec(format).bits() <= 8 && !is_fnuz(format); }
+bool is_ocp_fp8(Format format) { return spec(format).bits() == 8 && !is_fnuz(format); }
+bool fits_16_bits(Format format) { return spec(format).bits() <= 16; }
+
+constexpr auto kCdna = Arithmetic::Family::cdna;
+constexpr auto kHopper = Arithmetic::Family::hopper;
+constexpr TargetSpec kTargets[] = {
+    {Target::gfx950, kCdna, Unit::scaled_mfma, is_ocp_mx,
+     "e4m3, e5m2, e2m3, e3m2 and e2m1 (Triton runs 16-bit operands as gfx950-bf16)", false},
+    {Target::gfx950_bf16, kCdna, Unit::wide, fits_16_bits, "formats of 16 bits or fewer", true},
+    {Target::gfx942_bf16, kCdna, Unit::wide, fits_16_bits, "formats of 16 bits or fewer", false},
+    {Target::gfx942_fp8, kCdna, Unit::fp8, is_fnuz, "e4m3fnuz and e5m2fnuz", false},
+    {Target::sm90_bf16, kHopper, Unit::wide, fits_16_bits, "formats of 16 bits or fewer", false},
+    {Target::sm90_fp8, kHopper, Unit::fp8, is_ocp_fp8, "e4m3 and e5m2", false},
+};
+
+const TargetSpec& spec_of(Target target) {
+  for (const TargetSpec& row : kTargets) {
+    if (row.target == target) return row;
+  }
+  fail("the target {} has no matrix unit", name(target));
+}
+
+bool scales_in_software(const DotInputs& inputs, const DotOptions& options) {
+  if (!inputs.a.scales() && !inputs.b.scales()) return false;
+  if (options.scaling != Scaling::automatic) return options.scaling == Scaling::software;
+  const auto not_mx = [](const ScaledTensor& x) { return x.has_f32_scales() || x.tile().cols != kBlock; };
+  return spec_of(options.target).unit == Unit::fp8 || not_mx(inputs.a) || not_mx(inputs.b);
+}
+
+// Without Triton's test for the byte 255, what is left of a decode is its shift, which gives Inf.
+ScaleDecode without_nan(ScaleDecode how) {
+  return how == ScaleDecode::ocp ? ScaleDecode::exp2 : how == ScaleDecode::flush ? ScaleDecode::shift : how;
+}
+
+std::optional<std::string> why_order_refused(const Order& order) {
+  const auto is_width = [](int64_t k) { return k >= 0 && k <= kMaxElements && k % kBlock == 0; };
+  const bool needs_tile = order.panels > 1 || order.fresh_tiles;
+  if (is_width(order.split) && is_width(order.tile) && order.panels >= 1 && (order.tile > 0 || !needs_tile)) {
+    return std::nullopt;
+  }
+  return fmt::format("the order {} needs widths that are positive multiples of 32", to_string(order));
+}
+
+}  // namespace
+
+std::optional<std::string> why_refused(const DotInputs& inputs, const DotOptions& options) {
+  const Format a = inputs.a.format();
+  const Format b = inputs.b.format();
+  const std::string_view target = name(options.target);
+  if (spec(options.out).bits() < 16)
+    return fmt::format("the output cannot be {}; it is f32, bf16 or f16", name(options.out));
+  if (!fits_16_bits(a) || !fits_16_bits(b)) {
+    return fmt::format("no target takes {} x {}; quantize f32 first, or cast it to bf16", name(a), name(b));
+  }
+  if (options.fp16_ovfl && (options.target == Target::exact || spec_of(options.target).family != kCdna)) {
+    return fmt::format("fp16_ovfl is a mode of AMD's units, and the target {} has none", target);
+  }
+  if (options.target == Target::exact) return std::nullopt;
+
+  const TargetSpec& row = spec_of(options.target);
+  if (!row.takes(a) || !row.takes(b)) {
+    return fmt::format("the target {} does not take {} x {}, only {}", target, name(a), name(b),
+                       row.takes_text);
+  }
+  if (scales_in_software(inputs, options)) return why_order_refused(options.order);
+  for (const ScaledTensor* operand : {&inputs.a, &inputs.b}) {
+    if (operand->scales() && row.unit == Unit::fp8) {
+      return fmt::format("the target {} applies scales only in software", target);
+    }
+    if (operand->has_f32_scales() && row.unit == Unit::scaled_mfma) {
+      return fmt::format("the target {} applies f32 scales only in software", target);
+    }
+    if (operand->scales() && row.converts_with_scale && spec(operand->format()).bits() == 16) {
+      return fmt::format(
+          "the target {} does not take a scale on {}, since Triton silently drops it there; remove the scale "
+          "to "
+          "get those bits, or dequantize the operand first",
+          target, name(operand->format()));
+    }
+  }
+  return why_order_refused(options.order);
+}
+
+Arithmetic arithmetic_of(const DotInputs& inputs, const DotOptions& options) {
+  if (const auto reason = why_refused(inputs, options)) fail("{}", *reason);
+  const TargetSpec& row = spec_of(options.target);
+  const Format a = inputs.a.format();
+  const Format b = inputs.b.format();
+  Arithmetic how{.family = row.family,
+                 .scale_decode = options.scale_decode,
+                 .fp16_ovfl = options.fp16_ovfl,
+                 .order = options.order,
+                 .out = options.out};
+  how.widens = row.unit == Unit::wide;
+  how.wide_format = a == Format::f16 || b == Format::f16 ? Format::f16 : Format::bf16;
+  if (row.family == kHopper) {
+    how.hopper = how.widens ? sm90_16bit_unit() : sm90_fp8_unit();
+  } else {
+    how.cdna = how.widens ? cdna_16bit_unit() : row.unit == Unit::fp8 ? gfx942_fp8_unit() : gfx950_unit(a, b);
+  }
+
+  if (scales_in_software(inputs, options)) {
+    how.scales = Arithmetic::Scales::after_tiles;
+    const auto width = [](const ScaledTensor& x) { return x.scales() ? x.tile().cols : 0; };
+    how.scale_width = std::gcd(width(inputs.a), width(inputs.b));
+  } else if (how.widens) {
+    how.scales = Arithmetic::Scales::on_operands;
+    how.narrow_scale = !row.converts_with_scale && how.wide_format == Format::f16;
+    if (options.fast_math && !row.converts_with_scale) how.scale_decode = without_nan(how.scale_decode);
+  }
+  return how;
+}
+
+}  // namespace mxref

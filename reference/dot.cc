@@ -1,0 +1,116 @@
+#include "reference/dot.h"
+
+#include "reference/dequantize.h"
+#include "reference/dot_problem.h"
+#include "reference/dot_scalar.h"
+#include "reference/kulisch.h"
+#include "reference/parallel.h"
+#include "reference/spelling.h"
+
+namespace mxref {
+namespace {
+
+void check_addend(const std::optional<Tensor>& tensor, std::string_view label, const Shape& shape) {
+  if (!tensor) return;
+  const auto format = format_of(tensor->dtype());
+  if (!format || spec(*format).bits() < 16)
+    fail("{} is {}, but must be F32, BF16 or F16", label, name(tensor->dtype()));
+  if (tensor->shape() != shape)
+    fail("{} is {}, but must be {}", label, to_string(tensor->shape()), to_string(shape));
+}
+
+// Checks the call, and has `solve` fill in each matrix of the batch.
+template <class Solve>
+Tensor for_each_problem(const DotInputs& inputs, const DotOptions& options, const Solve& solve) {
+  const Shape shape = output_shape(inputs);
+  if (const auto reason = why_refused(inputs, options)) fail("{}", *reason);
+  Tensor out(dtype_of(options.out), shape);
+  uint8_t* const out_bytes = out.edit().data();
+  const Tensor acc = inputs.acc ? cast(*inputs.acc, Format::f32) : Tensor();
+  const Tensor bias = inputs.bias ? cast(*inputs.bias, Format::f32) : Tensor();
+  const int64_t outputs = out.rows() * out.cols();
+  const auto solve_one = [&](int64_t i, int /*thread*/) {
+    solve(DotProblem{.a = inputs.a.matrix(i),
+                     .b = inputs.b.matrix(inputs.b.batch() > 1 ? i : 0),
+                     .acc = inputs.acc ? acc.view<float>().data() + i * outputs : nullptr,
+                     .bias = bias.view<float>().data(),
+                     .out_format = options.out,
+                     .out = out_bytes + storage_bytes(options.out, i * outputs)});
+  };
+  if (out.batch() == 1) {
+    solve_one(0, 0);
+  } else {  // Small matrices take a thread each, and large ones all threads in turn.
+    const bool small = outputs < (1 << 22) / inputs.a.cols();
+    parallel_for("dot", out.batch(), solve_one, small ? thread_count() : 1);
+  }
+  return out;
+}
+
+template <class Output>
+void fill_by_definition(const DotProblem& problem, const Output& output) {
+  const int64_t run = ceil_div(1 << 16, problem.a.cols);
+  const int64_t outputs = problem.a.rows * problem.b.rows;
+  parallel_for("dot", ceil_div(outputs, run), [&](int64_t index, int /*thread*/) {
+    for (int64_t i = index * run; i < std::min(outputs, (index + 1) * run); ++i) {
+      problem.store(i / problem.b.rows, i % problem.b.rows, output(i / problem.b.rows, i % problem.b.rows));
+    }
+  });
+}
+
+}  // namespace
+
+Shape output_shape(const DotInputs& inputs) {
+  const Shape a = inputs.a.shape();
+  const Shape b = inputs.b.shape();
+  const auto refuse = [&](std::string_view cause) {
+    fail("a is {} and b is {}, but {}", to_string(a), to_string(b), cause);
+  };
+  if (a.size() > 3 || b.size() < 2 || b.size() > a.size())
+    refuse("they must be [M, K] and [N, K], with at most a leading batch");
+  if (b.size() == 3 && a[0] != b[0]) refuse("their batches must be equal");
+  if (a.back() != b.back()) refuse("both must end in K; if b is [K, N], state b_layout as column-major");
+  if (a.back() % kBlock != 0) refuse("K must be a multiple of 32");
+  Shape shape = a;
+  shape.back() = inputs.b.rows();
+  check_addend(inputs.acc, "acc", shape);
+  check_addend(inputs.bias, "bias", {shape.back()});
+  return shape;
+}
+
+uint32_t exact_output(const DotProblem& problem, const DotOptions& options, int64_t m, int64_t n) {
+  const auto number = [](float value) { return decode(Format::f32, bits_of(value)); };
+  const MatrixView& a = problem.a;
+  const MatrixView& b = problem.b;
+  Kulisch sum;
+  sum.add({number(problem.acc_at(m, n))});
+  for (int64_t block = 0; block < a.cols; block += kBlock) {
+    const Number a_scale = number(a.scale(m, block, options.scale_decode));
+    const Number b_scale = number(b.scale(n, block, options.scale_decode));
+    for (int64_t k = block; k < block + kBlock; ++k) {
+      sum.add({decode(a.format, a.code(m, k)), a_scale, decode(b.format, b.code(n, k)), b_scale});
+    }
+  }
+  if (problem.bias == nullptr) return sum.rounded(options.out);
+  if (!options.order.bias_after_rounding) {
+    sum.add({number(problem.bias[n])});
+    return sum.rounded(options.out);
+  }
+  return from_float(options.out, to_float(options.out, sum.rounded(options.out)) + problem.bias[n]);
+}
+
+Tensor dot_by_definition(const DotInputs& inputs, const DotOptions& options) {
+  return for_each_problem(inputs, options, [&](const DotProblem& problem) {
+    if (options.target == Target::exact) {
+      fill_by_definition(problem, [&](int64_t m, int64_t n) { return exact_output(problem, options, m, n); });
+      return;
+    }
+    const Arithmetic how = arithmetic_of(inputs, options);
+    fill_by_definition(problem, [&](int64_t m, int64_t n) {
+      return hardware_output(how, problem.a, problem.b, m, n, problem.acc_at(m, n), problem.bias_at(n));
+    });
+  });
+}
+
+Tensor dot(const DotInputs& inputs, const DotOptions& options) { return dot_by_definition(inputs, options); }
+
+}  // namespace mxref

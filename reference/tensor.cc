@@ -1,0 +1,124 @@
+#include "reference/tensor.h"
+
+#include <fmt/format.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "reference/error.h"
+
+namespace mxref {
+namespace {
+
+struct FloatType {
+  DType dtype;
+  Format format;
+};
+constexpr FloatType kFloatTypes[] = {
+    {DType::f32, Format::f32},           {DType::f16, Format::f16},     {DType::bf16, Format::bf16},
+    {DType::e4m3, Format::e4m3},         {DType::e5m2, Format::e5m2},   {DType::e4m3fnuz, Format::e4m3fnuz},
+    {DType::e5m2fnuz, Format::e5m2fnuz}, {DType::e2m1x2, Format::e2m1},
+};
+
+// Aligned to a cache line. Page faults would cost a large dequantize more than its work, hence the huge
+// pages.
+std::shared_ptr<const void> allocate(size_t size_bytes) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  static const auto memory_bytes = static_cast<size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  if (size_bytes > memory_bytes) {
+    fail("a tensor of {} bytes is needed, but this machine has {} bytes of memory", size_bytes, memory_bytes);
+  }
+  const bool large = size_bytes >= 2 * kHugePage;
+  const size_t alignment = large ? kHugePage : 64;
+  size_t space = size_bytes + alignment;
+  const std::shared_ptr<uint8_t[]> block(new uint8_t[space]);
+  void* start = block.get();
+  std::align(alignment, size_bytes, start, space);
+  if (large) madvise(start, size_bytes, MADV_HUGEPAGE);
+  return {block, start};
+}
+
+}  // namespace
+
+int64_t size_of(DType dtype) {
+  using enum DType;
+  if (dtype == u64 || dtype == i64 || dtype == c64 || dtype == f64) return 8;
+  if (dtype == u32 || dtype == i32 || dtype == f32) return 4;
+  return dtype == u16 || dtype == i16 || dtype == f16 || dtype == bf16 ? 2 : 1;
+}
+
+std::optional<Format> format_of(DType dtype) {
+  const auto* row = std::ranges::find(kFloatTypes, dtype, &FloatType::dtype);
+  return row == std::end(kFloatTypes) ? std::nullopt : std::optional(row->format);
+}
+
+DType dtype_of(Format format) {
+  return spec(format).bits() < 8 ? DType::u8
+                                 : std::ranges::find(kFloatTypes, format, &FloatType::format)->dtype;
+}
+
+int64_t element_count(const Shape& shape) {
+  if (shape.size() > kMaxRank) fail("a shape has {} dimensions; the limit is {}", shape.size(), kMaxRank);
+  int64_t extent = 1;  // A zero size counts as 1 here, so that no partial product can overflow either.
+  for (const int64_t size : shape) {
+    if (size < 0) fail("the shape {} has a negative size", to_string(shape));
+    if (size > kMaxElements / extent)
+      fail("the shape {} is past the limit of 2^40 elements", to_string(shape));
+    extent *= std::max<int64_t>(size, 1);
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : extent;
+}
+
+std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ", ")); }
+
+Tensor::Tensor(DType dtype, Shape shape)
+    : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), data_(allocate(size_bytes())) {}
+
+Tensor::Tensor(DType dtype, Shape shape, const void* data, std::shared_ptr<const void> owner)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      size_(element_count(shape_)),
+      data_(std::move(owner), data),
+      borrowed_(true) {
+  if (reinterpret_cast<uintptr_t>(data) % size_of(dtype) != 0) own_bytes();
+}
+
+Tensor Tensor::zeros(DType dtype, Shape shape) {
+  Tensor tensor(dtype, std::move(shape));
+  std::ranges::fill(tensor.edit(), 0);
+  return tensor;
+}
+
+Tensor Tensor::copy_of(DType dtype, Shape shape, const void* data, size_t size_bytes) {
+  Tensor tensor(dtype, std::move(shape));
+  if (tensor.view().size() != size_bytes) {
+    fail("{} bytes do not fill the shape {}", size_bytes, to_string(tensor.shape()));
+  }
+  std::copy_n(static_cast<const uint8_t*>(data), size_bytes, tensor.edit().data());
+  return tensor;
+}
+
+int64_t Tensor::batch() const {
+  return rank() < 3 ? 1 : std::accumulate(shape_.begin(), shape_.end() - 2, int64_t{1}, std::multiplies());
+}
+
+void* Tensor::own_bytes() {
+  if (borrowed_ || data_.use_count() > 1) *this = copy_of(dtype_, shape_, data_.get(), size_bytes());
+  return const_cast<void*>(data_.get());
+}
+
+Tensor Tensor::reinterpreted(DType dtype, Shape shape) const {
+  if (element_count(shape) * size_of(dtype) != size_bytes()) {
+    fail("{} bytes cannot be read with the shape {}", size_bytes(), to_string(shape));
+  }
+  return {dtype, std::move(shape), data_.get(), data_};
+}
+
+bool operator==(const Tensor& a, const Tensor& b) {
+  return a.dtype_ == b.dtype_ && a.shape_ == b.shape_ && std::ranges::equal(a.view(), b.view());
+}
+
+}  // namespace mxref
