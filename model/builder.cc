@@ -1,0 +1,107 @@
+#include "model/builder.h"
+
+#include "model/builtin.h"
+
+namespace mxref {
+namespace {
+
+struct Family {
+  std::string_view model_type;
+  Model (*read)(const Config&);
+};
+
+constexpr Family kFamilies[] = {{"deepseek_v41", deepseek_v41},
+                                {"deepseek_v41_text", deepseek_v41},
+                                {"deepseek_v4", deepseek_v4},
+                                {"deepseek_v3", deepseek_v3},
+                                {"deepseek_v32", deepseek_v3},
+                                {"kimi_k2", deepseek_v3},
+                                {"minimax_m3_vl", minimax_m3},
+                                {"llama", llama},
+                                {"mistral", llama},
+                                {"mixtral", mixtral},
+                                {"qwen2", qwen2},
+                                {"qwen3", qwen3},
+                                {"qwen3_moe", qwen3},
+                                {"gpt_oss", gpt_oss}};
+
+const Family& family_of(const JsonValue& config) {
+  std::string known;
+  for (const JsonValue& type : {config["model_type"], config["text_config"]["model_type"]}) {
+    known.clear();
+    for (const Family& family : kFamilies) {
+      if (type && same_name(type.text(), family.model_type)) return family;
+      (known += known.empty() ? "" : ", ") += family.model_type;
+    }
+  }
+  config["model_type"].refuse("a known architecture: " + known);
+}
+
+}  // namespace
+
+Model load_model(std::string_view source, std::string_view weights) {
+  const auto scheme = weights.empty() ? std::nullopt : std::optional(parse<Scheme>(weights));
+  const Description file = find_description("models", source);
+  return within(file.name, [&] {
+    const Family& family = family_of(file.json);
+    const Config config{file.json, file.json["text_config"].otherwise(file.json), {file.json, scheme}};
+    Model model = family.read(config);
+    model.name = file.name;
+    model.hidden = config.hidden();
+    checkpoint_bytes(model);  // Refuses an absurd total.
+    return model;
+  });
+}
+
+std::vector<JsonValue> per_layer(const JsonValue& list, int64_t layers) {
+  auto entries = list.items(2 * kMaxLayers);
+  if (std::ssize(entries) < layers)
+    list.refuse(fmt::format("a list with an entry for each of {} layers", layers));
+  return entries;
+}
+
+std::optional<size_t> position(const JsonValue& list, int64_t layer) {
+  const auto entries = list.items(kMaxLayers);
+  for (size_t i = 0; i < entries.size(); ++i) {
+    if (entries[i].integer(0, kMaxLayers) == layer) return i;
+  }
+  return std::nullopt;
+}
+
+Scope Scope::in(std::string_view module) const {
+  return {config_, weights_, fmt::format("{}{}.", prefix_, module)};
+}
+
+Weight& Scope::tensor(std::string_view name, Role role, Shape shape, Format format, Split split) const {
+  std::string whole_name = prefix_ + std::string(name);
+  within(whole_name, [&] { element_count(shape); });
+  return weights_.emplace_back(Weight{std::move(whole_name), role, std::move(shape), {format}, split});
+}
+
+Weight& Scope::weight(std::string_view module, Role role, Shape shape, Split split) const {
+  return in(module).tensor("weight", role, std::move(shape), Format::bf16, split);
+}
+
+void Scope::linear(std::string_view module, Role role, int64_t n, int64_t k, Split split, int64_t heads,
+                   bool bias) const {
+  Weight& matrix = weight(module, role, {n, k}, split);
+  const bool routed = role == Role::experts_gate_up || role == Role::experts_down;
+  matrix.storage = config_.quantization.storage(prefix_ + std::string(module), routed);
+  matrix.heads = heads;
+  if (matrix.storage.kind() == WeightKind::mx && k % kBlock != 0) {
+    fail("{} has K = {}, but an MX format needs a multiple of {}", matrix.name, k, kBlock);
+  }
+  if (!bias) return;
+  in(module).tensor("bias", role, {n}, Format::bf16, split == Split::cols ? Split::replicated : split).heads =
+      heads;
+}
+
+void Scope::mlp(Role gate_up, const MlpNames& names, int64_t inner, int64_t experts, bool bias) const {
+  const size_t first = weights_.size();
+  linear(names[0], gate_up, inner, config_.hidden(), Split::rows, 0, bias);
+  linear(names[1], gate_up, inner, config_.hidden(), Split::rows, 0, bias);
+  linear(names[2], down_of(gate_up), config_.hidden(), inner, Split::cols, 0, bias);
+  for (size_t i = first; i < weights_.size(); ++i) weights_[i].experts = experts;
+}
+
+}  // namespace mxref

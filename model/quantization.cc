@@ -1,0 +1,205 @@
+#include "model/quantization.h"
+
+#include <algorithm>
+
+namespace mxref {
+namespace {
+
+constexpr size_t kMaxIgnored = 200'000;
+constexpr size_t kMaxPatternChars = 4096;
+
+bool is(const JsonValue& value, std::string_view word) { return value && same_name(value.text(), word); }
+
+Tile read_tile(const JsonValue& value) {
+  const auto sides = value.items(2);
+  if (sides.size() != 2) value.refuse("[rows, columns]");
+  return {sides[0].integer(1, 4096), sides[1].integer(1, 4096)};
+}
+
+Storage from_fp8(const JsonValue& block) {
+  const JsonValue size = block["weight_block_size"];
+  if (!size) return storage_of(Scheme::fp8);
+  return {Format::e4m3, is(block["scale_fmt"], "ue8m0") ? DType::e8m0 : DType::f32, read_tile(size)};
+}
+
+Storage from_modelopt(const JsonValue& block) {
+  const JsonValue algorithm = block["quant_algo"];
+  if (is(algorithm, "MXFP8")) return storage_of(Scheme::mxfp8);
+  if (is(algorithm, "FP8_PB_WO")) return storage_of(Scheme::fp8_block);
+  if (!is(algorithm, "FP8")) algorithm.refuse("MXFP8, FP8 or FP8_PB_WO; or choose a format with --weights");
+  return storage_of(Scheme::fp8);
+}
+
+// compressed-tensors and Quark describe a weight by its width and by what shares a scale.
+Storage from_grouping(const JsonValue& weights, Format format, const JsonValue& strategy) {
+  if (weights["group_size"].integer_or(0, -1, kWhole) == kBlock) return {format, DType::e8m0, {}};
+  if (format == Format::e4m3) {
+    if (is(strategy, "block")) return {format, DType::f32, read_tile(weights["block_structure"])};
+    if (is(strategy, "channel") || is(strategy, "per_channel")) return {format, DType::f32, {1, kWhole}};
+    if (is(strategy, "tensor") || is(strategy, "per_tensor")) return storage_of(Scheme::fp8);
+  }
+  weights.refuse("MXFP8, MXFP4, or fp8 by block, channel or tensor; or choose a format with --weights");
+}
+
+Storage from_compressed_tensors(const JsonValue& block) {
+  const auto groups = block["config_groups"].members(64);
+  if (groups.size() != 1) block["config_groups"].refuse("a single group; or choose a format with --weights");
+  const JsonValue weights = groups[0]["weights"];
+  const bool four = is(weights["num_bits"], "4");
+  if (!is(weights["type"], "float") || !(four || is(weights["num_bits"], "8"))) {
+    weights.refuse("4-bit or 8-bit floats; or choose a format with --weights");
+  }
+  return from_grouping(weights, four ? Format::e2m1 : Format::e4m3, weights["strategy"]);
+}
+
+Storage from_quark(const JsonValue& block) {
+  if (!block["layer_quant_config"].members(kMaxIgnored).empty()) {
+    block["layer_quant_config"].refuse("empty; or choose a format with --weights");
+  }
+  const JsonValue weights = block["global_quant_config"]["weight"];
+  const bool four = is(weights["dtype"], "fp4");
+  if (!four && !is(weights["dtype"], "fp8_e4m3")) weights["dtype"].refuse("fp4 or fp8_e4m3");
+  return from_grouping(weights, four ? Format::e2m1 : Format::e4m3, weights["qscheme"]);
+}
+
+// An ignore list's "re:" entry in POSIX's dialect. Counted and nested repeats, which can make regcomp take
+// exponential time, are refused along with what POSIX lacks.
+std::string posix_of_regex(const JsonValue& entry, std::string_view pattern) {
+  const auto repeats = [](char c) { return c == '+' || c == '*' || c == '?'; };
+  std::string posix;
+  for (size_t i = 0; i < pattern.size(); ++i) {
+    const char c = pattern[i];
+    const char next = i + 1 < pattern.size() ? pattern[i + 1] : '\0';
+    if (pattern.substr(i, 3) == "(?:") {
+      posix += '(';
+      i += 2;
+    } else if (c == '\\' && (next == 'd' || next == '.')) {
+      posix += next == 'd' ? "[0-9]" : "[.]";
+      ++i;
+    } else if (c == '\\' || c == '{' || c == '\0' || (repeats(c) && repeats(next)) ||
+               (c == '(' && (next == '?' || next == ')')) || (c == ')' && (next == '+' || next == '*'))) {
+      entry.refuse(
+          "a pattern without counts, repeated groups, look-around or escapes other than \\d and \\.");
+    } else if (!(c == '^' && i == 0)) {
+      posix += c;
+    }
+  }
+  return fmt::format("({})", posix);
+}
+
+// Like a plain name, a name with * matches a module and all that is inside it.
+std::string posix_of_glob(std::string_view glob) {
+  std::string posix = "(.*[.])?";
+  for (const char c : glob) posix += c == '*' ? ".*" : std::string{'[', c, ']'};
+  return posix + "([.]|$)";
+}
+
+}  // namespace
+
+Names<Scheme> names_of(Scheme) {
+  using enum Scheme;
+  static constexpr Name<Scheme> kRows[] = {
+      {bf16, "bf16"}, {mxfp8, "mxfp8"},         {mxfp8_32x32, "mxfp8-32x32"},      {mxfp4, "mxfp4"},
+      {fp8, "fp8"},   {fp8_block, "fp8-block"}, {fp8_block_e8m0, "fp8-block-e8m0"}};
+  return {"weight format", kRows};
+}
+
+Storage storage_of(Scheme scheme) {
+  // clang-format off
+  switch (scheme) {
+    case Scheme::mxfp8:          return {Format::e4m3, DType::e8m0, {1, kBlock}};
+    case Scheme::mxfp8_32x32:    return {Format::e4m3, DType::e8m0, {kBlock, kBlock}};
+    case Scheme::mxfp4:          return {Format::e2m1, DType::e8m0, {1, kBlock}};
+    case Scheme::fp8:            return {Format::e4m3, DType::f32, {kWhole, kWhole}};
+    case Scheme::fp8_block:      return {Format::e4m3, DType::f32, {128, 128}};
+    case Scheme::fp8_block_e8m0: return {Format::e4m3, DType::e8m0, {128, 128}};
+    case Scheme::bf16:           break;
+  }
+  // clang-format on
+  return {};
+}
+
+Quantization::Quantization(const JsonValue& config, std::optional<Scheme> scheme) {
+  const JsonValue block =
+      config["quantization_config"].otherwise(config["text_config"]["quantization_config"]);
+  read_ignore_list(block);
+  if (scheme) {
+    linears_ = experts_ = storage_of(*scheme);
+  } else if (block) {
+    read_formats(block, config);
+  }
+}
+
+void Quantization::read_formats(const JsonValue& block, const JsonValue& config) {
+  const JsonValue method = block["quant_method"];
+  if (is(method, "mxfp4")) {  // Under this name vLLM quantizes only the routed experts.
+    experts_ = storage_of(Scheme::mxfp4);
+    return;
+  }
+  if (is(method, "fp8")) {
+    linears_ = from_fp8(block);
+  } else if (is(method, "mxfp8")) {
+    linears_ = storage_of(Scheme::mxfp8);
+  } else if (is(method, "modelopt")) {
+    linears_ = from_modelopt(block);
+  } else if (is(method, "compressed-tensors")) {
+    linears_ = from_compressed_tensors(block);
+  } else if (is(method, "quark")) {
+    linears_ = from_quark(block);
+  } else {
+    method.refuse(
+        "fp8, mxfp8, mxfp4, modelopt, compressed-tensors or quark; or choose a format with --weights");
+  }
+  const JsonValue experts = block["expert_dtype"]
+                                .otherwise(config["expert_dtype"])
+                                .otherwise(config["text_config"]["expert_dtype"]);
+  if (experts && !is(experts, "fp4") && !is(experts, "fp8")) experts.refuse("fp4 or fp8");
+  experts_ = is(experts, "fp4") ? storage_of(Scheme::mxfp4) : linears_;
+}
+
+void Quantization::read_ignore_list(const JsonValue& block) {
+  std::string patterns;
+  for (const auto* key :
+       {"ignored_layers", "modules_to_not_convert", "ignore", "exclude", "exclude_modules"}) {
+    for (const JsonValue& entry : block[key].items(kMaxIgnored)) {
+      const std::string text = entry.text();
+      const bool regex = text.starts_with("re:");
+      if (!regex && text.find('*') == std::string::npos) {
+        ignored_names_.insert(text);
+        continue;
+      }
+      if (!patterns.empty()) patterns += '|';
+      patterns += regex ? posix_of_regex(entry, std::string_view(text).substr(3)) : posix_of_glob(text);
+      if (patterns.size() > kMaxPatternChars)
+        fail("{}: too many patterns; list the modules by name", entry.place());
+    }
+  }
+  if (patterns.empty()) return;
+  auto compiled = std::make_unique<regex_t>();
+  if (regcomp(compiled.get(), fmt::format("^({})", patterns).c_str(), REG_EXTENDED | REG_NOSUB) != 0) {
+    fail("{}: the ignore list has a malformed pattern", block.place());
+  }
+  ignored_patterns_.reset(compiled.release(), [](regex_t* regex) {
+    regfree(regex);
+    delete regex;
+  });
+}
+
+bool Quantization::ignores(std::string_view module) const {
+  // A name counts if it is any run of the module's dot-separated parts.
+  const auto parts = split(module, ".");
+  for (auto first = parts.begin(); !ignored_names_.empty() && first != parts.end(); ++first) {
+    for (auto last = first; last != parts.end(); ++last) {
+      if (ignored_names_.contains(std::string_view(first->begin(), last->end()))) return true;
+    }
+  }
+  return ignored_patterns_ &&
+         regexec(ignored_patterns_.get(), std::string(module).c_str(), 0, nullptr, 0) == 0;
+}
+
+Storage Quantization::storage(std::string_view module, bool routed_expert) const {
+  if (ignores(first_expert(module))) return {};
+  return routed_expert ? experts_ : linears_;
+}
+
+}  // namespace mxref
