@@ -1,0 +1,3 @@
+add_executable(mxref_rates rates.cc)
+mxref_compile_options(mxref_rates)
+target_link_libraries(mxref_rates PRIVATE mxref_reference)

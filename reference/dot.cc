@@ -5,6 +5,7 @@
 #include "reference/dot_scalar.h"
 #include "reference/kulisch.h"
 #include "reference/parallel.h"
+#include "reference/simd/kernels.h"
 #include "reference/spelling.h"
 
 namespace mxref {
@@ -111,6 +112,12 @@ Tensor dot_by_definition(const DotInputs& inputs, const DotOptions& options) {
   });
 }
 
-Tensor dot(const DotInputs& inputs, const DotOptions& options) { return dot_by_definition(inputs, options); }
+Tensor dot(const DotInputs& inputs, const DotOptions& options) {
+  if (inputs.a.cols() > simd::kMaxDotK) return dot_by_definition(inputs, options);
+  return for_each_problem(inputs, options, [&](const DotProblem& problem) {
+    options.target == Target::exact ? simd::exact_dot(problem, options)
+                                    : simd::hardware_dot(problem, arithmetic_of(inputs, options));
+  });
+}
 
 }  // namespace mxref

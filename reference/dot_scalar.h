@@ -39,6 +39,21 @@ constexpr uint32_t finish_output(const Arithmetic& how, float sum, const float* 
   return how.family == Arithmetic::Family::cdna ? out.sign_bit() | out.nan_code() : out.sign_bit() - 1;
 }
 
+// The `chain` of sum_in_order, for a `unit` that provides:
+//   passes(sum, begin, end)        feeds the k in [begin, end) through the matrix unit into `sum`
+//   add_scaled_tile(sum, dot, k)   add_scaled, with the scales at k
+template <class Unit, class Sum>
+constexpr void chain_with_scales(const Arithmetic& how, const Unit& unit, Sum& sum, int64_t begin,
+                                 int64_t end) {
+  if (how.scales != Arithmetic::Scales::after_tiles) return unit.passes(sum, begin, end);
+  for (int64_t k = begin, next = 0; k < end; k = next) {
+    next = round_up(k + 1, how.scale_width) < end ? round_up(k + 1, how.scale_width) : end;
+    Sum dot = unit.zero();
+    unit.passes(dot, k, next);
+    unit.add_scaled_tile(sum, dot, k);
+  }
+}
+
 // Row `m` of `a` against row `n` of `b`: the `Unit` of sum_in_order.
 struct ScalarUnit {
   const Arithmetic& how;
@@ -49,20 +64,16 @@ struct ScalarUnit {
 
   constexpr float zero() const { return 0; }
   constexpr void add(float& sum, float other) const { sum += other; }
-
   constexpr void chain(float& sum, int64_t begin, int64_t end) const {
-    if (how.scales != Arithmetic::Scales::after_tiles) {
-      sum = passes(sum, begin, end);
-      return;
-    }
-    for (int64_t k = begin, next = 0; k < end; k = next) {
-      next = round_up(k + 1, how.scale_width) < end ? round_up(k + 1, how.scale_width) : end;
-      sum = add_scaled(sum, passes(0, k, next), a.scale(m, k, how.scale_decode),
-                       b.scale(n, k, how.scale_decode), how.order.fused_scale);
-    }
+    chain_with_scales(how, *this, sum, begin, end);
   }
 
-  constexpr float passes(float sum, int64_t begin, int64_t end) const {
+  constexpr void add_scaled_tile(float& sum, float dot, int64_t k) const {
+    sum = add_scaled(sum, dot, a.scale(m, k, how.scale_decode), b.scale(n, k, how.scale_decode),
+                     how.order.fused_scale);
+  }
+
+  constexpr void passes(float& sum, int64_t begin, int64_t end) const {
     uint32_t c = bits_of(sum);
     for (int64_t k = begin; k < end; k += how.products()) {
       Number x[kBlock];
@@ -82,7 +93,7 @@ struct ScalarUnit {
       }
       if (how.fp16_ovfl) c = clamp_fp16_ovfl(c);
     }
-    return float_of(c);
+    sum = float_of(c);
   }
 };
 

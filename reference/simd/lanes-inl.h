@@ -57,6 +57,25 @@ HWY_INLINE VI32 truncate(VF32 v) {
 #endif
 }
 
+// Bit i says whether lane i is set.
+HWY_INLINE uint32_t mask_bits(hn::Mask<decltype(kI32)> mask) {
+  uint8_t bytes[8] = {};
+  hn::StoreMaskBits(kI32, mask, bytes);
+  return bytes[0] | bytes[1] << 8;
+}
+
+// sum + a.low b.low + a.high b.high, for the signed 16-bit halves of each lane.
+HWY_INLINE VI32 add_pair_products(VI32 a, VI32 b, VI32 sum) {
+#if HWY_ARCH_X86 && HWY_TARGET != HWY_EMU128
+  VI32 unused = ints(0);
+  return hn::ReorderWidenMulAccumulate(kI32, hn::BitCast(kI16, a), hn::BitCast(kI16, b), sum, unused);
+#else
+  const auto low = [](VI32 v) HWY_ATTR { return hn::ShiftRight<16>(hn::ShiftLeft<16>(v)); };
+  return hn::Add(sum,
+                 hn::Add(hn::Mul(low(a), low(b)), hn::Mul(hn::ShiftRight<16>(a), hn::ShiftRight<16>(b))));
+#endif
+}
+
 // The lanes of one 32-bit vector, as doubles.
 struct Wide {
   VF64 low;

@@ -1,0 +1,101 @@
+// An operand as the SIMD models of the matrix units read it: the twin of unit_input.
+#if defined(MXREF_SIMD_UNIT_OPERAND_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MXREF_SIMD_UNIT_OPERAND_INL_H
+#undef MXREF_SIMD_UNIT_OPERAND_INL_H
+#else
+#define MXREF_SIMD_UNIT_OPERAND_INL_H
+#endif
+
+#include "reference/dot_scalar.h"
+#include "reference/simd/panel-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mxref::HWY_NAMESPACE {
+
+// 32 k of a panel, as two pairs of groups of eight. Element j of a pair's groups are values[16 pair + j] and
+// values[16 pair + 8 + j], and their exponents are the low and the high half of exponents[8 pair + j].
+struct UnitBlock {
+  // Operands of 8 bits or fewer are here whole. Widened ones are here without their exponents, since their
+  // products may not fit an f32.
+  PerRow<float> values[kBlock];
+  PerRow<int32_t> exponents[kBlock / 2];  // kNoExponent for a zero.
+  PerRow<int32_t> scale_exponents;        // For scales in the unit; else 0.
+  PerRow<float> scales;                   // For scales in software.
+  uint32_t nonfinite_rows;                // A bit for each row that has an Inf or a NaN, or the scale 255.
+};
+
+class UnitPacker {
+ public:
+  UnitPacker(const Arithmetic& how, const MatrixView& matrix)
+      : rounder_(how.wide_format),
+        how_(how),
+        matrix_(matrix),
+        least_exponent_(spec(how.widens ? how.wide_format : matrix.format).min_exponent()) {}
+
+  void pack(int64_t first_row, UnitBlock* blocks) const {
+    const bool in_unit = how_.scales == Arithmetic::Scales::in_unit;
+    const PanelReader reader(matrix_, first_row, in_unit ? ScaleDecode::ocp : how_.scale_decode);
+    PerRow<float> values[kBlock];
+    for (int64_t k = 0; k < matrix_.cols; k += kBlock) {
+      UnitBlock& block = blocks[k / kBlock];
+      reader.read_values(k, values);
+      reader.read_scales(k, block.scales);
+      block.nonfinite_rows = 0;
+      for (int lane = 0; lane < kPanel; lane += kLanes) {
+        how_.widens ? pack_lanes<true>(values, lane, block) : pack_lanes<false>(values, lane, block);
+      }
+    }
+  }
+
+ private:
+  template <bool kWidens>
+  HWY_FLATTEN void pack_lanes(const PerRow<float>* values, int lane, UnitBlock& block) const {
+    const Rounder rounder = rounder_;
+    const VF32 scale = load(block.scales, lane);
+    VF32 factor = floats(1);
+    VI32 scale_exponent = ints(0);
+    if (how_.scales == Arithmetic::Scales::in_unit) {
+      factor = hn::IfThenElse(hn::IsNaN(scale), scale, factor);
+      scale_exponent = hn::Sub(hn::ShiftRight<23>(as_ints(scale)), ints(127));
+    } else if (how_.scales == Arithmetic::Scales::on_operands) {
+      factor = how_.narrow_scale ? rounder.value(scale) : scale;
+    }
+    store(scale_exponent, block.scale_exponents, lane);
+
+    VI32 largest = ints(0);
+    const VI32 least_field = ints(least_exponent_ + 127);
+    // Stores the element at k as values[to], and gives its exponent.
+    const auto element = [&](int k, int to) HWY_ATTR {
+      VF32 x = hn::Mul(load(values[k], lane), factor);
+      if (kWidens) x = rounder.value(x);
+      const VI32 magnitude = magnitude_bits(x);
+      largest = hn::Max(largest, magnitude);
+      const VI32 field = hn::Max(hn::ShiftRight<23>(magnitude), least_field);
+      if (kWidens) {  // By 2^(128 - field), then by a half: both factors are normal.
+        x = hn::Mul(hn::Mul(x, as_floats(hn::ShiftLeft<23>(hn::Max(hn::Sub(ints(255), field), ints(1))))),
+                    floats(0.5));
+      }
+      store(x, block.values[to], lane);
+      return hn::IfThenElse(hn::Eq(magnitude, ints(0)), ints(kNoExponent), hn::Sub(field, ints(127)));
+    };
+    const CdnaUnit order = how_.cdna.interleaved ? how_.cdna : cdna_16bit_unit();
+    for (int pair = 0; pair < 2; ++pair) {
+      for (int j = 0; j < 8; ++j) {
+        const VI32 low = element(16 * pair + order.position(0, j), 16 * pair + j);
+        const VI32 high = element(16 * pair + order.position(1, j), 16 * pair + 8 + j);
+        store(hn::OrAnd(hn::ShiftLeft<16>(high), low, ints(0xFFFF)), block.exponents[8 * pair + j], lane);
+      }
+    }
+    block.nonfinite_rows |= mask_bits(hn::Gt(largest, ints(kExponentField - 1))) << lane;
+  }
+
+  Rounder rounder_;
+  const Arithmetic& how_;
+  const MatrixView& matrix_;
+  int least_exponent_;
+};
+
+}  // namespace mxref::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,85 @@
+#include "tests/support/operands.h"
+
+#include <algorithm>
+
+#include "reference/spelling.h"
+
+namespace mxref::test {
+namespace {
+
+uint32_t random_code(Random& random, Format format, Codes kind) {
+  const FormatSpec f = spec(format);
+  const uint32_t sign = random.between(0, 1) * f.sign_bit();
+  if (kind == Codes::nonfinite && random.between(0, 199) == 0) {
+    return random.between(0, 3) == 0 ? f.nan_code() : encode_overflow(format, sign != 0);
+  }
+  if (kind == Codes::gaussian || kind == Codes::nonfinite) {
+    const float spread = f.bits() >= 16 ? 1 : to_float(format, f.largest_code()) / 4;
+    return from_float(format, random.bell() * spread, Overflow::saturate);
+  }
+  const uint32_t magnitude =
+      kind == Codes::sparse && random.between(0, 7) != 0 ? 0 : random.between(0, f.largest_code());
+  return decode(format, sign | magnitude).is_nan() ? 0 : sign | magnitude;
+}
+
+}  // namespace
+
+Tensor pack_codes(Format format, Shape shape, const std::vector<uint32_t>& codes) {
+  const int bits = spec(format).storage_bits();
+  if (bits == 4) shape.back() /= 2;
+  Tensor tensor = Tensor::zeros(dtype_of(format), shape);
+  uint8_t* bytes = tensor.edit().data();
+  for (size_t i = 0; i < codes.size(); ++i) {
+    for (int bit = 0; bit < bits; bit += 8) bytes[(i * bits + bit) / 8] |= codes[i] >> bit << (i * bits % 8);
+  }
+  return tensor;
+}
+
+std::vector<uint32_t> unpack_codes(Format format, const Tensor& tensor) {
+  std::vector<uint32_t> codes(tensor.size_bytes() * 8 / spec(format).storage_bits());
+  const MatrixView view{
+      .format = format, .rows = 1, .cols = std::ssize(codes), .codes = tensor.view().data()};
+  for (int64_t i = 0; i < view.cols; ++i) codes[i] = view.code(0, i);
+  return codes;
+}
+
+ScaledTensor random_operand(Random& random, const Shape& shape, const OperandSpec& operand) {
+  std::vector<uint32_t> codes(element_count(shape));
+  for (uint32_t& code : codes) code = random_code(random, operand.format, operand.codes);
+  std::optional<Tensor> scales;
+  if (operand.least_scale <= operand.most_scale) {
+    scales.emplace(operand.scale_type, scale_shape(shape, operand.tile));
+    const auto byte = [&] {
+      return static_cast<uint32_t>(random.between(operand.least_scale, operand.most_scale));
+    };
+    if (operand.scale_type == DType::f32) {
+      for (uint32_t& bits : scales->edit<uint32_t>()) {
+        bits = byte() << 23;
+        bits |= random.between(0, 0x7FFFFF);
+      }
+    } else {
+      std::ranges::generate(scales->edit(), byte);
+    }
+  }
+  return {pack_codes(operand.format, shape, codes), scales, {operand.format, operand.tile}};
+}
+
+std::string first_difference(const Tensor& actual, const Tensor& expected) {
+  if (actual.dtype() != expected.dtype() || actual.shape() != expected.shape()) {
+    return fmt::format("{} {}, not {} {}", name(actual.dtype()), to_string(actual.shape()),
+                       name(expected.dtype()), to_string(expected.shape()));
+  }
+  if (actual == expected) return "";
+  const int64_t size = size_of(actual.dtype());
+  const auto bytes = actual.view();
+  const int64_t index = (std::ranges::mismatch(bytes, expected.view()).in1 - bytes.begin()) / size;
+  const auto word = [&](const Tensor& tensor) {
+    uint64_t value = 0;
+    std::copy_n(&tensor.view()[index * size], size, reinterpret_cast<uint8_t*>(&value));
+    return value;
+  };
+  return fmt::format("[{}, {}] is {:#x}, not {:#x}", index / actual.cols(), index % actual.cols(),
+                     word(actual), word(expected));
+}
+
+}  // namespace mxref::test
