@@ -37,6 +37,7 @@ int run_program(int argc, char** argv) {
   program.footer("Exit status: 0 fine, 1 mismatch, 2 bad input. 'mxref COMMAND --help' has an example.");
   program.require_subcommand(0, 1);
   add_tensor_commands(program);
+  add_verify_commands(program);
 
   std::optional<ProgressListener> progress;
   if (isatty(STDERR_FILENO) != 0) progress.emplace(ProgressLine());

@@ -1,2 +1,5 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
+
 mxref_library(verify)
-target_link_libraries(mxref_verify PUBLIC mxref_reference mxref_device)
+target_link_libraries(mxref_verify PUBLIC mxref_reference mxref_model mxref_device
+                                   PRIVATE hwy::hwy mxref_simd_options Eigen3::Eigen)

@@ -1,0 +1,136 @@
+// golden and diff.
+#include <nlohmann/json.hpp>
+
+#include "cli/command.h"
+#include "reference/files/safetensors.h"
+#include "reference/files/source.h"
+#include "verify/diff.h"
+#include "verify/golden.h"
+#include "verify/golden/patterns.h"
+
+namespace mxref::cli {
+namespace {
+
+struct Arguments {
+  std::string input;
+  std::string actual;
+  std::string output;
+  std::string model;
+  std::string device = "cpu";
+  Metadata settings;
+};
+
+template <class Report>
+void print(const Report& report, bool json) {
+  fmt::print("{}", json ? to_text(to_json(report)) : to_text(report));
+}
+
+void write_suite(const Arguments& arguments, bool json) {
+  const Model model = load_model(arguments.model);
+  const auto specs = model_goldens(model, arguments.settings);
+  const Json manifest =
+      write_goldens(arguments.output, model.name, specs, parse<DeviceKind>(arguments.device));
+  if (json) return fmt::print("{}", to_text(manifest));
+  fmt::print("wrote {} goldens and manifest.json to {}\n", specs.size(), printable(arguments.output));
+  for (const GoldenSpec& spec : specs) fmt::print("  {:<28} {}\n", spec.role, describe_golden(spec.settings));
+}
+
+void write_golden(const Arguments& arguments, bool json) {
+  Metadata settings = arguments.settings;
+  if (!arguments.input.empty()) settings.merge(read_case(arguments.input).stored.metadata);
+  const TensorSet golden = make_golden(settings, parse<DeviceKind>(arguments.device));
+  write_tensors(arguments.output, golden);
+  if (json) return fmt::print("{}", to_text(Json{{"file", arguments.output}, {"settings", golden.metadata}}));
+  fmt::print("wrote {}: {}\n", printable(arguments.output), describe_golden(golden.metadata));
+}
+
+void add_golden(CLI::App& program) {
+  const Command command(program, "golden",
+                        "Write seeded inputs with the output of a target, or a model's whole suite",
+                        "mxref golden --shape 8x5120x576 -o case.safetensors\n"
+                        "  mxref golden --model deepseek-v4.1-flash --tp 4 -o goldens");
+  const auto arguments = std::make_shared<Arguments>();
+  Metadata& settings = arguments->settings;
+  command->add_option("-o,--output", arguments->output, "The file to write, or with --model the folder")
+      ->required();
+  command.setting(settings, "shape", "MxNxK, or BxMxNxK");
+  command.setting(settings, "seed", "Default 0");
+  command.setting(settings, "pattern", "The inputs, by default the first of: " + choices<Pattern>());
+  auto* const like =
+      command->add_option("--like", arguments->input, "Take every setting not given from this golden");
+  command.dot_settings(settings);
+  command.flag(settings, "acc", "Start from an accumulator");
+  command.flag(settings, "bias", "Add a bias");
+  command->add_option("--device", arguments->device,
+                      "Where to compute the output: cpu (default), auto, hip or cuda");
+  for (const std::string operand : {"a", "b"}) {
+    const auto add = [&](const std::string& key, const std::string& help) {
+      command.setting(settings, operand + key, help)->group("Operands");
+    };
+    add("_format",
+        "e4m3 (default), e5m2, their fnuz forms, e2m3, e3m2, e2m1; or bf16 or f16, without scales");
+    add("_block", "The scale tile: 1x32 (default), 32x32, 1x128, 128x128, ...");
+    add("_scale_dtype", "e8m0 (default) or f32");
+    add("_layout", "row-major (default), column-major or aiter-16x16");
+    add("_scale_layout", "row-major (default), column-major, gfx950-32x8 or nvidia-128x4");
+  }
+  constexpr const char* kGroup = "Models and real weights";
+  command
+      ->add_option("--model", arguments->model,
+                   "A built-in name, a config.json or its folder; --pattern may be a list, or all")
+      ->group(kGroup)
+      ->excludes(like);
+  const auto add = [&](const std::string& key, const std::string& help) {
+    command.setting(settings, key, help)->group(kGroup);
+  };
+  add("m", "Rows of a; for a model a list (default 1,33), for one weight a number (default 8)");
+  add("tp", "The number of tensor-parallel ranks (default 1)");
+  add("k_alignment",
+      "What the engine's dot_scaled needs of K (default 128); other linears get bf16 activations");
+  add("weights", "A checkpoint to take b from");
+  add("tensor", "Without --model: the weight's name there");
+  add("rank", "The rank whose share of it to take (default 0)");
+  add("axis", "Without --model: rows for a column-parallel linear, cols for a row-parallel one");
+  command.run([arguments](bool json) {
+    (arguments->model.empty() ? write_golden : write_suite)(*arguments, json);
+    return Status::fine;
+  });
+}
+
+void add_diff(CLI::App& program) {
+  const Command command(
+      program, "diff",
+      "Judge a kernel's output, and name the fault if it is wrong; with --target, bit for bit",
+      "mxref diff case.safetensors my_output.npy --html errors.html");
+  const auto arguments = std::make_shared<Arguments>();
+  command->add_option("CASE", arguments->input,
+                      "A case file: a, a_scale, b, b_scale, and perhaps acc, bias and out");
+  command->add_option(
+      "ACTUAL", arguments->actual,
+      "The output to judge in the place of the case's: safetensors, .npy or FILE:DTYPE:SHAPE");
+  command->add_option("--html", arguments->output, "Also write a page with a map of the errors");
+  command.flag(arguments->settings, "nan_bits", "NaNs must have the same bits, not just be NaNs");
+  command.dot_settings(arguments->settings);
+  command.case_settings(arguments->settings);
+  command.run([arguments](bool json) {
+    const DiffOptions options = diff_options(arguments->settings);
+    const Case source = read_case(arguments->input, arguments->settings);
+    const auto actual =
+        arguments->actual.empty() ? std::nullopt : std::optional(read_tensors(arguments->actual, "out"));
+    const std::string& judged = actual ? arguments->actual : arguments->input;
+    const DiffReport report =
+        within(judged, [&] { return diff(source, output_to_judge(source, actual), options); });
+    if (!arguments->output.empty()) write_file(arguments->output, to_html(report, judged));
+    print(report, json);
+    return report.verdict == Verdict::mismatch ? Status::mismatch : Status::fine;
+  });
+}
+
+}  // namespace
+
+void add_verify_commands(CLI::App& program) {
+  add_golden(program);
+  add_diff(program);
+}
+
+}  // namespace mxref::cli

@@ -1,0 +1,191 @@
+#include "verify/diff.h"
+
+#include <algorithm>
+
+#include "reference/dequantize.h"
+#include "reference/parallel.h"
+#include "verify/diff/diagnose.h"
+#include "verify/diff/identify.h"
+
+namespace mxref {
+namespace {
+
+constexpr size_t kWorstShown = 6;
+
+int64_t count_misfits(const Tensor& shares) {
+  return std::ranges::count_if(shares.view<float>(), [](float share) { return share > 1; });
+}
+
+Tensor narrowed(const Tensor& out, std::optional<Format> format) {
+  if (!format || format == format_of(out.dtype())) return out;
+  if (out.dtype() != DType::f32) fail("out is {}, not {}", name(out.dtype()), name(*format));
+  Tensor narrow = cast(out, *format);
+  const Memory given(out);
+  const Memory again(cast(narrow, Format::f32));
+  for (int64_t i = 0; i < out.size(); ++i) {
+    if (same_code(Format::f32, given[i], again[i], Nans::by_class)) continue;
+    fail("out holds {}, which is no {} number; leave the output dtype out", float_of(given[i]),
+         name(*format));
+  }
+  return narrow;
+}
+
+// A right arithmetic, and how the output stands to it.
+struct Judgement {
+  std::string reference;
+  Reading reading;
+  Tensor shares;
+};
+
+// Hopper's fp8 unit keeps 14 bits, far too few for a useful bound. But its sum over each scale tile is known
+// bit for bit, which leaves only the f32 arithmetic around it to be bounded.
+std::optional<Reading> around_hopper_fp8(const Subject& subject, const Trial& trial) {
+  const DotOptions options{Target::sm90_fp8, Format::f32, subject.source.options.scale_decode};
+  if (why_refused(subject.source.inputs, options)) return std::nullopt;
+  Reading reading = subject.right;
+  reading.centre = [&subject, how = arithmetic_of(subject.source.inputs, options)](int64_t element) {
+    return float_of(target_output(subject, how, element));
+  };
+  if (!trial.may_explain(reading)) return std::nullopt;
+  reading.centre = [sums = dot(subject.source.inputs, options)](int64_t element) {
+    return sums.view<float>()[element];
+  };
+  return reading;
+}
+
+// The first of the other right arithmetics that the whole output fits.
+std::optional<Judgement> judge_otherwise(const Subject& subject, const Trial& trial) {
+  const auto judged = [&](std::string reference, const Reading& reading) {
+    Tensor shares = shares_of_bound(subject, reading);
+    return count_misfits(shares) == 0 ? std::optional(Judgement{std::move(reference), reading, shares})
+                                      : std::nullopt;
+  };
+  for (const Variant& variant : widened_variants(subject)) {
+    Reading reading = subject.right;
+    variant.apply(reading);
+    if (!trial.may_explain(reading)) continue;
+    if (auto judgement = judged("the exact sum of the " + variant.name, reading)) return judgement;
+  }
+  const auto hopper = around_hopper_fp8(subject, trial);
+  return hopper ? judged("the sums of sm90-fp8", *hopper) : std::nullopt;
+}
+
+// Judges against the bound, and diagnoses an output that is no target's and does not fit.
+Judgement judge(const Catalogue& catalogue, DiffReport& report) {
+  const Subject& subject = catalogue.subject();
+  Judgement judgement{"the exact sum", subject.right, shares_of_bound(subject, subject.right)};
+  report.verdict = Verdict::within_bound;
+  if (count_misfits(judgement.shares) == 0) return judgement;
+  Trial trial(subject, judgement.shares);
+  if (auto other = judge_otherwise(subject, trial)) return *other;
+  if (report.equals) return judgement;
+  report.verdict = Verdict::mismatch;
+  report.explanations = explain(catalogue, trial);
+  return judgement;
+}
+
+// Makes the mismatches the outputs that differ from `wanted`.
+void hold_to_bits(const Subject& subject, const Tensor& wanted, Nans nans, DiffReport& report) {
+  const Memory given(subject.out);
+  const Memory right(wanted);
+  const auto shares = report.shares.edit<float>();
+  for (int64_t i = 0; i < subject.size(); ++i) {
+    shares[i] = same_code(subject.format, given[i], right[i], nans)
+                    ? 0
+                    : std::max(shares[i], 1.000001F + shares[i] / 8);
+  }
+  if (std::exchange(report.verdict, Verdict::mismatch) == Verdict::mismatch) return;
+  const auto detail =
+      report.equals
+          ? fmt::format("the output equals {}, order {}", name(report.equals->target),
+                        to_string(report.equals->order))
+          : fmt::format("the output is within the bound of {}, but in no known order", report.reference);
+  report.explanations = {{{FaultKind::other_arithmetic, "", detail}}};
+}
+
+ElementReport describe(const Subject& subject, const Reading& reading, const std::optional<Tensor>& wanted,
+                       int64_t element) {
+  const Expectation expected = expect(subject, reading, element);
+  Shape index = subject.out.shape();
+  for (int64_t d = std::ssize(index) - 1, rest = element; d >= 0; rest /= subject.out.shape()[d--])
+    index[d] = rest % index[d];
+  return {.index = index,
+          .actual = Memory(subject.out)[element],
+          .expected = wanted ? Memory(*wanted)[element] : from_double(subject.format, expected.exact),
+          .exact = expected.exact,
+          .bound = expected.bound,
+          .share = fit(subject, reading, expected, subject.value(element)).share};
+}
+
+bool same_codes(const Subject& subject, const Tensor& wanted, Nans nans) {
+  const Memory given(subject.out);
+  const Memory right(wanted);
+  for (int64_t i = 0; i < subject.size(); ++i) {
+    if (!same_code(subject.format, given[i], right[i], nans)) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+DiffOptions diff_options(const Metadata& settings) {
+  return {.bit_for_bit = settings.contains("target"),
+          .nan_bits = parse_flag(lookup(settings, "nan_bits").value_or("false"), "nan_bits"),
+          .out = settings.contains("out_dtype") ? std::optional(dot_options(settings).out) : std::nullopt};
+}
+
+Names<Verdict> names_of(Verdict) {
+  static constexpr Name<Verdict> kRows[] = {{Verdict::identical, "identical"},
+                                            {Verdict::within_bound, "within-bound"},
+                                            {Verdict::mismatch, "mismatch"}};
+  return {"verdict", kRows};
+}
+
+Tensor output_to_judge(const Case& source, const std::optional<TensorSet>& actual) {
+  if (!actual) {
+    if (!source.out) fail("the case has no tensor 'out'; add one, or give the output as a second file");
+    return *source.out;
+  }
+  const std::string tensor = actual->tensors.size() == 1 ? actual->tensors.begin()->first : "out";
+  actual->at(tensor);
+  return *unstrided(*actual, tensor);
+}
+
+DiffReport diff(const Case& source, const Tensor& out, const DiffOptions& options) {
+  const DefaultFloatMode mode;
+  const Subject subject(source, narrowed(out, options.out));
+  const Catalogue catalogue(subject);
+  const Nans nans = options.nan_bits ? Nans::by_bits : Nans::by_class;
+  DiffReport report{
+      .verdict = Verdict::identical,
+      .shape = out.shape(),
+      .k_count = subject.k_count(),
+      .formats = fmt::format("{} x {}", name(subject.operand(0).format()), name(subject.operand(1).format())),
+      .options = source.options,
+      .bit_for_bit = options.bit_for_bit,
+      .nan_bits = options.nan_bits};
+  report.options.out = subject.format;
+  const auto wanted = options.bit_for_bit ? std::optional(dot(source.inputs, report.options)) : std::nullopt;
+  const bool as_wanted = wanted && same_codes(subject, *wanted, nans);
+  report.equals = as_wanted ? report.options : identify(subject, nans);
+  report.blind_spots = blind_spots(catalogue);
+  if (wanted ? as_wanted : report.equals.has_value()) return report;
+
+  const Judgement judgement = judge(catalogue, report);
+  report.reference = judgement.reference;
+  report.shares = judgement.shares;
+  report.bound_used = std::ranges::max(report.shares.view<float>());
+  if (wanted) hold_to_bits(subject, *wanted, nans, report);
+  report.mismatches = count_misfits(report.shares);
+  for (const int64_t element : largest_shares(report.shares.view<float>(), kWorstShown)) {
+    if (report.mismatches > 0 && report.shares.view<float>()[element] <= 1) break;
+    report.worst.push_back(describe(subject, judgement.reading, wanted, element));
+  }
+  if (report.verdict == Verdict::mismatch) {
+    report.clusters = find_clusters(Trial(subject, report.shares));
+    report.input_notes = input_notes(catalogue);
+  }
+  return report;
+}
+
+}  // namespace mxref

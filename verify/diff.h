@@ -1,0 +1,94 @@
+// Judges a kernel's output, and names the fault if it is wrong. docs/diff.md is the manual.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "reference/files/json.h"
+#include "verify/case.h"
+#include "verify/diff/fault_kind.h"
+
+namespace mxref {
+
+struct DiffOptions {
+  bool bit_for_bit = false;  // Only the bits of the case's own options pass.
+  bool nan_bits = false;     // NaNs must have the same bits, not just be NaNs.
+  // The kernel rounded to this format, and the output was widened afterwards.
+  std::optional<Format> out;
+};
+
+// From what the user asked for, not from a file's metadata: `target` being present, `nan_bits` and
+// `out_dtype`. The same settings go to make_case as its overrides.
+DiffOptions diff_options(const Metadata& settings);
+
+enum class Verdict : uint8_t { identical, within_bound, mismatch };
+Names<Verdict> names_of(Verdict);
+
+// One fault, or two that explain the output only together.
+using Explanation = std::vector<NamedFault>;
+
+struct ElementReport {
+  Shape index;
+  uint32_t actual = 0;    // Codes of the output's format.
+  uint32_t expected = 0;  // The target's under bit_for_bit, else the exact sum rounded once.
+  double exact = 0;
+  double bound = 0;
+  double share = 0;  // Of the bound.
+};
+
+struct Interval {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+// "3, 8-15", cut short after a few.
+std::string to_string(const std::vector<Interval>& intervals);
+
+// Where the wrong outputs are. Rows count on through a batch.
+struct Clusters {
+  std::vector<Interval> rows;
+  std::vector<Interval> cols;
+  std::vector<std::string> clues;
+};
+
+// A fault that this data could not have shown. Its detail says why.
+using BlindSpot = NamedFault;
+
+struct DiffReport {
+  Verdict verdict = Verdict::mismatch;
+  Shape shape;  // Of the output.
+  int64_t k_count = 0;
+  std::string formats;  // As in "e4m3 x e2m1".
+  DotOptions options;   // The case's, with the output's format.
+  bool bit_for_bit = false;
+  bool nan_bits = false;
+
+  std::optional<DotOptions> equals;  // What gives the output bit for bit.
+  int64_t mismatches = 0;
+
+  // Unless the verdict is `identical`:
+  std::string reference;  // What the bound was drawn around.
+  double bound_used = 0;  // The largest share of it.
+  Tensor shares;          // Each output's, in f32; above 1 for just the mismatches.
+  std::vector<ElementReport> worst;
+
+  // On a mismatch:
+  std::vector<Explanation> explanations;  // The best first. None means unexplained.
+  Clusters clusters;
+  std::vector<std::string> input_notes;
+
+  std::vector<BlindSpot> blind_spots;
+};
+
+DiffReport diff(const Case& source, const Tensor& out, const DiffOptions& options = {});
+
+// The output that `mxref diff CASE [ACTUAL]` judges: `out` or the only tensor of `actual`, else the case's
+// own.
+Tensor output_to_judge(const Case& source, const std::optional<TensorSet>& actual);
+
+Json to_json(const DiffReport& report);
+std::string to_text(const DiffReport& report);
+// A page with the text and a map of the errors over the output.
+std::string to_html(const DiffReport& report, std::string_view title);
+
+}  // namespace mxref

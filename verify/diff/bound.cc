@@ -1,0 +1,216 @@
+#include "verify/diff/bound.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <limits>
+
+#include "reference/parallel.h"
+#include "verify/diff/f64_product.h"
+
+namespace mxref {
+namespace {
+
+constexpr double kUnitRoundoff = 0x1p-24;
+constexpr double kLargestF32 = std::numeric_limits<float>::max();
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+// Decoded rows: a's are shared by all threads, and b's stay in one core's cache.
+constexpr int64_t kBytesOfA = 16 << 20;
+constexpr int64_t kBytesOfB = 384 << 10;
+
+double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
+}
+int exponent_of(double value) {
+  return static_cast<int>(std::bit_cast<uint64_t>(value) >> 52 & 0x7FF) - 1023;
+}
+
+// The sums over k that the bound of one output is made of.
+struct Sums {
+  double exact;
+  double magnitude;
+  double cut;
+  int last_bit;
+
+  void add(double addend) {
+    exact += addend;
+    if (std::isfinite(addend)) magnitude += std::abs(addend);
+    last_bit = std::min(last_bit, mxref::last_bit(addend));
+  }
+};
+
+// Works out the expectations of some rows of a against some rows of b.
+class Block {
+ public:
+  Block(const Subject& subject, const Reading& reading)
+      : subject_(subject),
+        reading_(reading),
+        roundings_(static_cast<double>(reading.k_end - reading.k_begin + 8)),
+        growth_(1 / (1 - roundings_ * kUnitRoundoff)),
+        mfma_cuts_(!reading.centre && !reading.widened && spec(reading.operands[0].format).bits() <= 8 &&
+                   spec(reading.operands[1].format).bits() <= 8) {}
+
+  bool visit_rows(const Rows& a, const Rows& b, const ExpectationVisitor& visit) {
+    const size_t cols = b.facts.size();
+    for (auto* sums : {&exact_, &magnitude_, &cut_}) sums->resize(a.facts.size() * cols);
+    f64_product(a.values, b.values, a.width, exact_.data());
+    f64_product(a.magnitudes, b.magnitudes, a.width, magnitude_.data());
+    if (mfma_cuts_) f64_product(a.cuts, b.cuts, a.cut_width, cut_.data());
+    row_.resize(cols);
+    const int64_t first_col = b.first_row % subject_.cols();
+    for (size_t m = 0, i = 0; m < a.facts.size(); ++m) {
+      const int64_t first = (a.first_row + m) * subject_.cols() + first_col;
+      for (size_t n = 0; n < cols; ++n, ++i) {
+        const Sums sums{exact_[i], magnitude_[i], cut_[i], a.facts[m].last_bit + b.facts[n].last_bit};
+        row_[n] = expectation(sums, first + n, first_col + n);
+        row_[n].infinite_scale = a.facts[m].infinite_scale || b.facts[n].infinite_scale;
+        row_[n].outside = a.facts[m].outside || b.facts[n].outside;
+      }
+      if (!visit(first, row_)) return false;
+    }
+    return true;
+  }
+
+ private:
+  Expectation expectation(Sums sums, int64_t element, int64_t col) const {
+    const double cut = std::min(sums.cut, 7 * 0x1p-13 * sums.magnitude);
+    if (subject_.acc.size() > 0 && reading_.acc_times > 0) sums.add(subject_.acc.view<float>()[element]);
+    const double before_bias = sums.exact;
+    const bool biased = subject_.bias.size() > 0 && reading_.bias_times > 0;
+    if (biased) sums.add(static_cast<double>(subject_.bias.view<float>()[col]) * reading_.bias_times);
+    if (reading_.centre) sums.exact = reading_.centre(element);
+
+    const bool finite = std::isfinite(sums.exact);
+    const double partial = (finite ? (sums.magnitude + std::abs(sums.exact)) / 2 : sums.magnitude) + cut;
+    const bool all_exact = sums.last_bit >= -149 && exponent_of(sums.magnitude) < sums.last_bit + 24;
+    double bound = cut;
+    if (!all_exact) {
+      bound +=
+          (kUnitRoundoff * (roundings_ * partial + 16 * sums.magnitude) + roundings_ * 0x1p-148) * growth_;
+    }
+    if (biased && subject_.format != Format::f32 && finite) {
+      bound += half_ulp(subject_.format, std::abs(before_bias) + bound);
+    }
+    const double lean = finite ? sums.exact : sums.magnitude;
+    return {.exact = sums.exact,
+            .bound = bound,
+            .overflows_up = (sums.magnitude + lean) / 2 + bound > kLargestF32,
+            .overflows_down = (sums.magnitude + (finite ? -lean : lean)) / 2 + bound > kLargestF32};
+  }
+
+  const Subject& subject_;
+  const Reading& reading_;
+  double roundings_;
+  double growth_;
+  bool mfma_cuts_;
+  std::vector<double> exact_;
+  std::vector<double> magnitude_;
+  std::vector<double> cut_;
+  std::vector<Expectation> row_;
+};
+
+// For a pair of which at least one is not finite.
+bool same_class(const Expectation& expected, float output) {
+  const double exact = expected.exact;
+  if (std::isfinite(output)) return false;
+  if (expected.infinite_scale) return true;
+  if (std::isnan(exact)) return std::isnan(output);
+  const bool up = exact == kInfinity || expected.overflows_up;
+  const bool down = exact == -kInfinity || expected.overflows_down;
+  if (std::isnan(output)) return up && down;
+  return std::isinf(exact) ? exact == output : output > 0 ? up : down;
+}
+
+// From `exact` to the nearest number that the reading rounds to `output`, which is not NaN.
+double excess(const Reading& reading, double exact, float output) {
+  const FormatSpec f = spec(reading.rounding);
+  const double size = std::isinf(output) ? power_of_two(f.max_exponent() + 1) : std::abs(output);
+  const double along = output == 0 ? std::abs(exact) : output < 0 ? -exact : exact;
+  const double half_above = half_ulp(reading.rounding, size);
+  const double least = reading.truncates ? size : size - half_ulp(reading.rounding, size * (1 - 0x1p-40));
+  const double most = std::isinf(output) ? kInfinity : size + (reading.truncates ? 2 : 1) * half_above;
+  return std::max({least - along, along - most, 0.0});
+}
+
+}  // namespace
+
+double half_ulp(Format format, double value) {
+  const FormatSpec f = spec(format);
+  return power_of_two(std::max(exponent_of(value), f.min_exponent()) - f.mantissa_bits - 1);
+}
+
+Expectation expect(const Subject& subject, const Reading& reading, int64_t element) {
+  Rows a;
+  Rows b;
+  a.read(subject, reading, 0, subject.a_row(element), 1);
+  b.read(subject, reading, 1, subject.b_row(element), 1);
+  Expectation result;
+  Block(subject, reading).visit_rows(a, b, [&](int64_t, std::span<const Expectation> row) {
+    result = row[0];
+    return true;
+  });
+  return result;
+}
+
+void expect_all(const Subject& subject, const Reading& reading, const ExpectationVisitor& visit) {
+  const int64_t row_bytes = 2 * sizeof(double) * (reading.k_end - reading.k_begin);
+  const int64_t a_step = std::clamp<int64_t>(kBytesOfA / row_bytes, 1, 512);
+  const int64_t b_step =
+      row_bytes > kBytesOfA / 16 ? 1 : std::clamp<int64_t>(kBytesOfB / row_bytes / 12, 1, 8) * 12;
+  const int64_t rows = subject.size() / subject.cols();
+  const int64_t matrix_rows = subject.operand(1).batch() > 1 ? subject.out.rows() : rows;
+
+  Progress progress("judging", rows);
+  std::atomic<bool> going = true;
+  Rows a;
+  std::vector<Rows> b(thread_count());
+  std::vector<Block> blocks(thread_count(), Block(subject, reading));
+  for (int64_t row = 0; row < rows && going; row += std::ssize(a.facts)) {
+    progress.report(row);
+    a.read(subject, reading, 0, row, std::min(a_step, matrix_rows - row % matrix_rows));
+    parallel_for("judging", ceil_div(subject.cols(), b_step), [&](int64_t index, int thread) {
+      if (!going) return;
+      const int64_t col = index * b_step;
+      b[thread].read(subject, reading, 1, subject.b_row(row * subject.cols() + col),
+                     std::min(b_step, subject.cols() - col));
+      if (!blocks[thread].visit_rows(a, b[thread], visit)) going = false;
+    });
+  }
+}
+
+float ideal_output(const Reading& reading, double exact) {
+  const uint32_t code = from_double(reading.rounding, exact);
+  const float nearest = to_float(reading.rounding, code);
+  return reading.truncates && std::abs(nearest) > std::abs(exact) ? to_float(reading.rounding, code - 1)
+                                                                  : nearest;
+}
+
+Fit fit(const Subject& subject, const Reading& reading, const Expectation& expected, float output) {
+  constexpr Fit kMisfit{kInfinity, kInfinity};
+  const bool clamped = !std::isfinite(expected.exact) || expected.overflows_up || expected.overflows_down;
+  if (clamped && subject.source.options.fp16_ovfl && !std::isnan(output)) return {};
+  if (!std::isfinite(expected.exact) || !std::isfinite(output)) {
+    if (same_class(expected, output)) return {};
+    if (std::isnan(output) || !std::isfinite(expected.exact)) return kMisfit;
+  }
+  if (reading.rounding != subject.format && ideal_output(reading, output) != output) return kMisfit;
+  const double distance = excess(reading, expected.exact, output);
+  if (expected.bound > 0) return {distance, distance / expected.bound};
+  return {distance, ideal_output(reading, expected.exact) == output ? 0 : kInfinity};
+}
+
+Tensor shares_of_bound(const Subject& subject, const Reading& reading) {
+  Tensor shares(DType::f32, subject.out.shape());
+  expect_all(subject, reading,
+             [&, to = shares.edit<float>()](int64_t first, std::span<const Expectation> row) {
+               for (const Expectation& expected : row) {
+                 const Fit found = fit(subject, reading, expected, subject.value(first));
+                 to[first++] = found.fits() ? static_cast<float>(found.share)
+                                            : std::max(static_cast<float>(found.share), 1.000001F);
+               }
+               return true;
+             });
+  return shares;
+}
+
+}  // namespace mxref

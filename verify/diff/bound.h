@@ -1,0 +1,46 @@
+// The exact sum of each output, and how far from it a correct kernel can be. docs/diff.md derives the bound.
+#pragma once
+
+#include <functional>
+#include <span>
+
+#include "verify/diff/reading.h"
+
+namespace mxref {
+
+struct Expectation {
+  double exact = 0;
+  double bound = 0;             // On the accumulator's error, before the output is rounded.
+  bool overflows_up = false;    // In some order a partial sum passes f32's range,
+  bool overflows_down = false;  // on this side.
+  bool infinite_scale = false;  // Which gives Inf or NaN, by when it is applied.
+  bool outside = false;         // It depends on memory past the end of a buffer.
+};
+
+Expectation expect(const Subject& subject, const Reading& reading, int64_t element);
+
+// Calls visit(first element, expectations) for runs of elements that cover the output, from several threads,
+// until one call returns false.
+using ExpectationVisitor = std::function<bool(int64_t, std::span<const Expectation>)>;
+void expect_all(const Subject& subject, const Reading& reading, const ExpectationVisitor& visit);
+
+// How an output stands to its expectation.
+struct Fit {
+  double excess = 0;  // From the exact sum to the nearest number that rounds to the output.
+  double share = 0;  // The same as a share of the bound; infinite for the wrong class, or under a bound of 0.
+
+  bool fits() const { return share <= 1; }
+};
+
+Fit fit(const Subject& subject, const Reading& reading, const Expectation& expected, float output);
+
+// The output that a kernel with this reading and no other error would write.
+float ideal_output(const Reading& reading, double exact);
+
+// Half the gap between the numbers of `format` around `value`.
+double half_ulp(Format format, double value);
+
+// Fit::share of every element, as an f32 tensor shaped as the output. Only a misfit gives more than 1.
+Tensor shares_of_bound(const Subject& subject, const Reading& reading);
+
+}  // namespace mxref

@@ -1,0 +1,122 @@
+// What can be said without naming a fault: of the inputs, and of where the errors lie.
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "verify/diff/diagnose.h"
+#include "verify/diff/solve.h"
+
+namespace mxref {
+namespace {
+
+// The places at which `counts` is not zero.
+std::vector<Interval> intervals_of(const std::vector<int64_t>& counts) {
+  std::vector<Interval> intervals;
+  for (int64_t i = 0; i < std::ssize(counts); ++i) {
+    if (counts[i] == 0) continue;
+    if (intervals.empty() || intervals.back().end != i) intervals.push_back({i, i});
+    ++intervals.back().end;
+  }
+  return intervals;
+}
+
+// The smallest tile within which the wrong places keep to a quarter of the positions, or to one half of it.
+std::optional<std::string> period_of(const std::vector<int64_t>& counts, std::string_view what) {
+  const auto places = std::ranges::count_if(counts, [](int64_t count) { return count > 0; });
+  for (int64_t tile = 2; tile <= 256 && 2 * tile <= std::ssize(counts); tile *= 2) {
+    std::vector<int64_t> residues(tile);
+    for (int64_t i = 0; i < std::ssize(counts); ++i) residues[i % tile] += counts[i];
+    const auto used = std::ranges::count_if(residues, [](int64_t count) { return count > 0; });
+    // Scattered places would fall on so few positions less than once in a thousand times.
+    const double chance = std::pow(static_cast<double>(used) / static_cast<double>(tile), places - used);
+    if (intervals_of(counts).size() > 1 && 2 * used <= tile && chance < 1e-3 &&
+        intervals_of(residues).size() <= 2) {
+      return fmt::format("the wrong {} are all at {} modulo {}", what, to_string(intervals_of(residues)),
+                         tile);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> coefficient_clue(const Trial& trial) {
+  const auto coefficients = block_coefficients(trial);
+  if (!coefficients) return std::nullopt;
+  const auto [least, most] = std::ranges::minmax(*coefficients);
+  if (most - least <= 0.02 * std::abs(most)) {
+    const double gain = (least + most) / 2;
+    if (std::abs(gain - 1) < 0.005) return std::nullopt;
+    return fmt::format("a sample of the outputs fits {:.3g} times the right sum", gain);
+  }
+  std::vector<std::string> odd;
+  for (size_t g = 0; g < coefficients->size() && odd.size() < 8; ++g) {
+    if (std::abs((*coefficients)[g] - 1) > 0.02)
+      odd.push_back(fmt::format("block {} times {:.3g}", g, (*coefficients)[g]));
+  }
+  if (odd.empty()) return std::nullopt;
+  return fmt::format("a sample of the outputs fits the sum with {}{}", fmt::join(odd, ", "),
+                     odd.size() == 8 ? ", ..." : "");
+}
+
+void add_operand_notes(const Catalogue& catalogue, int side, std::vector<std::string>& notes) {
+  const ScaledTensor& operand = catalogue.subject().operand(side);
+  const Census& census = catalogue.census(side);
+  const auto note = [&](int64_t count, std::string_view tensor, std::string_view what) {
+    if (count > 0) notes.push_back(fmt::format("{}{} holds {} {}", operand_name(side), tensor, count, what));
+  };
+  int64_t nonfinite = 0;
+  for (uint32_t code = 0; code < census.codes.size(); ++code) {
+    nonfinite += decode(operand.format(), code).is_finite() ? 0 : census.codes[code];
+  }
+  note(nonfinite, "", "NaN or Inf codes");
+  if (spec(operand.format()).bits() == 8 && decode(operand.format(), 0x80).is_zero()) {
+    note(census.codes[0x80], "", "codes 0x80, which is -0 here and NaN in fnuz");
+  }
+  note(catalogue.code_buffer(side).row_stride - operand.cols(), "", "elements of padding after each row");
+  if (!operand.scales()) return;
+  note(catalogue.scale_buffer(side).row_stride - operand.scales()->cols(), "_scale",
+       "elements of padding after each row");
+  if (operand.has_f32_scales()) {
+    note(std::ranges::count_if(operand.scales()->view<uint32_t>(),
+                               [](uint32_t bits) { return bits << 9 != 0; }),
+         "_scale", "values that are no powers of two, which e8m0 cannot hold");
+  } else {
+    note(census.scale_bytes[0], "_scale", "bytes 0, which some decoders read as zero");
+    note(census.scale_bytes[255], "_scale", "bytes 255, which mean NaN");
+  }
+}
+
+}  // namespace
+
+Clusters find_clusters(const Trial& trial) {
+  const Subject& subject = trial.subject();
+  std::vector<int64_t> by_row(subject.size() / subject.cols());
+  std::vector<int64_t> by_col(subject.cols());
+  int64_t nonfinite = 0;
+  for (const int64_t element : trial.wrong()) {
+    ++by_row[element / subject.cols()];
+    ++by_col[element % subject.cols()];
+    nonfinite += std::isfinite(subject.value(element)) ? 0 : 1;
+  }
+  Clusters clusters{intervals_of(by_row), intervals_of(by_col)};
+  for (const auto& clue :
+       {period_of(by_row, "rows"), period_of(by_col, "columns"), coefficient_clue(trial)}) {
+    if (clue) clusters.clues.push_back(*clue);
+  }
+  if (nonfinite > 0)
+    clusters.clues.push_back(fmt::format("{} of the wrong outputs are NaN or Inf", nonfinite));
+  return clusters;
+}
+
+std::vector<std::string> input_notes(const Catalogue& catalogue) {
+  std::vector<std::string> notes;
+  add_operand_notes(catalogue, 0, notes);
+  add_operand_notes(catalogue, 1, notes);
+  const int64_t k_count = catalogue.subject().k_count();
+  if (k_count % 128 != 0)
+    notes.push_back(
+        fmt::format("K = {} is no multiple of 128, so a tiled kernel must mask its tail", k_count));
+  return notes;
+}
+
+}  // namespace mxref

@@ -1,0 +1,214 @@
+// Faults in where a kernel looks for codes, and in what it takes them for.
+#include <cmath>
+
+#include "verify/diff/fault.h"
+
+namespace mxref {
+namespace {
+
+using enum FaultKind;
+using Change = Catalogue::Change;
+
+// Code c means number(c), and is handled as `format`. `inert` says why, should no code that is there change.
+Change recoded(const Catalogue& catalogue, int side, Format format,
+               const std::function<Number(uint32_t)>& number, const std::string& inert) {
+  const std::vector<int64_t>& counts = catalogue.census(side).codes;
+  if (counts.empty()) return {};
+  const CodeTable& right = *catalogue.subject().right.operands[side].table;
+  auto table = std::make_shared<CodeTable>(right.size());
+  bool changes = false;
+  for (uint32_t code = 0; code < table->size(); ++code) {
+    const float value = ((*table)[code] = CodeValue(number(code))).value;
+    changes |= counts[code] > 0 && value != right[code].value &&
+               !(std::isnan(value) && std::isnan(right[code].value));
+  }
+  return {[=](OperandReading& reading) { reading.format = format, reading.table = table; },
+          changes ? "" : inert};
+}
+
+void add_reinterpretations(Catalogue& catalogue) {
+  using enum Format;
+  constexpr struct {
+    FaultKind kind;
+    Format one;
+    Format other;
+  } kTwins[] = {{fnuz, e4m3, e4m3fnuz},
+                {fnuz, e5m2, e5m2fnuz},
+                {element_format, e4m3, e5m2},
+                {element_format, e4m3fnuz, e5m2fnuz},
+                {element_format, e2m3, e3m2}};
+  for (const FaultKind kind : {fnuz, element_format}) {
+    const auto detail = kind == fnuz ? "fn codes are read as fnuz, or fnuz as fn"
+                                     : "the codes are read as the other format of their width";
+    catalogue.add_for_operands(
+        kind, detail, kCodeValue, kind == fnuz ? Rarity::typical : Rarity::rare, [&](int side) {
+          const Format own = catalogue.subject().operand(side).format();
+          for (const auto& twins : kTwins) {
+            if (twins.kind != kind || (twins.one != own && twins.other != own)) continue;
+            const Format twin = twins.one == own ? twins.other : twins.one;
+            return recoded(
+                catalogue, side, twin, [=](uint32_t code) { return decode(twin, code); }, "it is all zeros");
+          }
+          return Change();
+        });
+  }
+}
+
+void add_special_values(Catalogue& catalogue) {
+  const auto format = [&](int side) { return catalogue.subject().operand(side).format(); };
+  const auto add_nonfinite = [&](const std::string& detail, Rarity rarity, bool as_zero) {
+    catalogue.add_for_operands(special_code, detail, kCodeValue, rarity, [&](int side) {
+      const FormatSpec f = spec(format(side));
+      const auto number = [&](uint32_t code) {
+        const Number right = decode(format(side), code);
+        if (right.is_finite()) return right;
+        const uint32_t hidden = 1U << f.mantissa_bits;
+        const int field = static_cast<int>((code & (f.sign_bit() - 1)) >> f.mantissa_bits);
+        if (as_zero || field == 0) return Number();
+        return Number{Number::Kind::finite, right.negative, code % hidden + hidden, field - f.bias,
+                      f.mantissa_bits};
+      };
+      return f.specials == Specials::none
+                 ? Change()
+                 : recoded(catalogue, side, format(side), number, "it has no NaN or Inf code");
+    });
+  };
+  add_nonfinite("NaN and Inf codes are widened like ordinary numbers", Rarity::typical, false);
+  add_nonfinite("NaN and Inf codes are read as zero", Rarity::rare, true);
+  catalogue.add_for_operands(special_code, "the code 0x80, a negative zero, is read as NaN", kCodeValue,
+                             Rarity::usual, [&](int side) {
+                               return spec(format(side)).bits() == 8 ? code_as_nan(catalogue, side, 0x80)
+                                                                     : Change();
+                             });
+  catalogue.add_for_operands(
+      subnormal_flush, "subnormal codes are read as zero", kCodeValue, Rarity::typical, [&](int side) {
+        const auto number = [&](uint32_t code) {
+          const Number right = decode(format(side), code);
+          return right.is_finite() && right.significand >> right.fraction_bits == 0 ? Number() : right;
+        };
+        return recoded(catalogue, side, format(side), number, "it has no subnormal code");
+      });
+  catalogue.add({{subnormal_flush, "", "dequantized elements below 2^-126 become zero"},
+                 kRounding,
+                 Rarity::rare,
+                 [](Reading& reading) { reading.flushes_scaled = true; }});
+}
+
+// An operand's codes as a matrix of units: bytes for e2m1, else elements.
+struct Payload {
+  int64_t rows;
+  int64_t cols;
+  int per_unit;
+};
+
+// Unit (row, col) is looked for at place(payload, row, col) within its matrix, if `fits` the payload.
+void add_moved(Catalogue& catalogue, const std::string& detail, Rarity rarity, bool (*fits)(Payload),
+               int64_t (*place)(Payload, int64_t, int64_t)) {
+  catalogue.add_for_operands(payload_layout, detail, kCodePlace, rarity, [&](int side) {
+    const ScaledTensor& operand = catalogue.subject().operand(side);
+    const Payload p{operand.rows(), operand.codes().cols(), operand.format() == Format::e2m1 ? 2 : 1};
+    if (!fits(p)) return Change();
+    return Change{[=](OperandReading& reading) {
+      reading.codes.address = [=](int64_t row, int64_t k) {
+        return (row / p.rows * p.rows * p.cols + place(p, row % p.rows, k / p.per_unit)) * p.per_unit +
+               k % p.per_unit;
+      };
+    }};
+  });
+}
+
+void add_layouts(Catalogue& catalogue) {
+  const auto shufflable = [](Payload p) { return p.rows % 16 == 0 && p.cols % 32 == 0; };
+  const auto is_matrix = [](Payload p) { return p.rows > 1; };
+  add_moved(catalogue, "codes preshuffled as aiter-16x16 are read as row-major", Rarity::typical, shufflable,
+            [](Payload p, int64_t r, int64_t c) {
+              const int64_t at = r % 16 * p.cols + c;
+              return (r / 16 * 16 + at % 256 / 16) * p.cols + at / 256 * 16 + at % 16;
+            });
+  add_moved(catalogue, "row-major codes are read as aiter-16x16", Rarity::usual, shufflable,
+            [](Payload p, int64_t r, int64_t c) {
+              return layout_offset(Layout::aiter_16x16, p.rows, p.cols, r, c);
+            });
+  add_moved(catalogue, "row-major codes are read as column-major", Rarity::usual, is_matrix,
+            [](Payload p, int64_t r, int64_t c) { return c * p.rows + r; });
+  add_moved(catalogue, "column-major codes are read as row-major", Rarity::rare, is_matrix,
+            [](Payload p, int64_t r, int64_t c) {
+              const int64_t at = r * p.cols + c;
+              return at % p.rows * p.cols + at / p.rows;
+            });
+  catalogue.add_for_operands(payload_layout, "rows of codes with padding are read as dense", kCodePlace,
+                             Rarity::usual, [&](int side) {
+                               const Catalogue::Buffer buffer = catalogue.code_buffer(side);
+                               const int64_t k_count = catalogue.subject().k_count();
+                               if (buffer.row_stride == k_count) return Change();
+                               return Change{[=](OperandReading& reading) {
+                                 reading.codes = {buffer.memory, [=](int64_t row, int64_t k) {
+                                                    return buffer.offset + row * k_count + k;
+                                                  }};
+                               }};
+                             });
+}
+
+// Orders of the 32 nibbles of a block.
+void add_nibble_orders(Catalogue& catalogue) {
+  const auto add = [&](FaultKind kind, const std::string& detail, Rarity rarity, int64_t (*place)(int64_t)) {
+    catalogue.add_for_operands(kind, detail, kCodePlace, rarity, [&](int side) {
+      if (catalogue.subject().operand(side).format() != Format::e2m1) return Change();
+      return Change{[=, k_count = catalogue.subject().k_count()](OperandReading& reading) {
+        reading.codes.address = [=](int64_t row, int64_t k) {
+          return row * k_count + k - k % kBlock + place(k % kBlock);
+        };
+      }};
+    });
+  };
+  add(nibble_order, "the high nibble is taken first", Rarity::typical, [](int64_t i) { return i ^ 1; });
+  add(nibble_order, "low nibbles are taken as a block's first half and high ones as its second, as in GGML",
+      Rarity::usual, [](int64_t i) { return i % 16 * 2 + i / 16; });
+  add(nibble_order, "blocks packed in halves, as in GGML, are read as pairs", Rarity::rare,
+      [](int64_t i) { return i / 2 + i % 2 * 16; });
+}
+
+// The rows of a fused gate and up weight, with their scales, in another order than the kernel expects.
+void add_gate_up_orders(Catalogue& catalogue) {
+  const int64_t rows = catalogue.subject().operand(1).rows();
+  if (rows % 2 != 0 || rows < 4) return;
+  const auto add = [&](const std::string& detail, int64_t (*move)(int64_t row, int64_t half)) {
+    const auto moved = [=](int64_t row) { return row - row % rows + move(row % rows, rows / 2); };
+    catalogue.add({{payload_layout, "b", detail},
+                   (kCodePlace | kScalePlace) << kPartsOfB,
+                   Rarity::rare,
+                   [=, k_count = catalogue.subject().k_count()](Reading& reading) {
+                     OperandReading& b = reading.operands[1];
+                     b.codes.address = [=](int64_t row, int64_t k) { return moved(row) * k_count + k; };
+                     b.scales.address = [=, right = b.scales.address](int64_t row, int64_t k) {
+                       return right(moved(row), k);
+                     };
+                   }});
+  };
+  add("the two halves of the rows, gate and up, are exchanged",
+      [](int64_t row, int64_t half) { return (row + half) % (2 * half); });
+  add("the two halves of the rows, gate and up, come interleaved",
+      [](int64_t row, int64_t half) { return row / 2 + row % 2 * half; });
+  add("interleaved gate and up rows come as two halves",
+      [](int64_t row, int64_t half) { return row % half * 2 + row / half; });
+}
+
+}  // namespace
+
+Change code_as_nan(const Catalogue& catalogue, int side, uint32_t byte) {
+  const Format format = catalogue.subject().operand(side).format();
+  return recoded(
+      catalogue, side, format,
+      [=](uint32_t code) { return code == byte ? Number{Number::Kind::nan} : decode(format, code); },
+      "that code does not occur");
+}
+
+void add_code_faults(Catalogue& catalogue) {
+  add_reinterpretations(catalogue);
+  add_special_values(catalogue);
+  add_layouts(catalogue);
+  add_nibble_orders(catalogue);
+  add_gate_up_orders(catalogue);
+}
+
+}  // namespace mxref

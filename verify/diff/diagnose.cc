@@ -1,0 +1,191 @@
+#include "verify/diff/diagnose.h"
+
+#include <algorithm>
+#include <atomic>
+#include <map>
+
+#include "reference/parallel.h"
+#include "verify/diff/solve.h"
+
+namespace mxref {
+namespace {
+
+// Explanations of the same kinds often differ only in ways that the data cannot show.
+constexpr int kMaxOfAKind = 4;
+// A blind spot that the inputs do not make plain costs a replay, which is left out past this many products.
+constexpr int64_t kMaxBlindReplay = int64_t{1} << 30;
+
+using Suspects = std::vector<const Fault*>;
+
+class Search {
+ public:
+  explicit Search(Trial& trial) : trial_(trial) {}
+
+  const std::vector<Explanation>& found() const { return found_; }
+
+  Reading reading_of(const Suspects& faults) const {
+    Reading reading = trial_.subject().right;
+    for (const Fault* fault : faults) fault->apply(reading);
+    if (variant_ != nullptr) variant_->apply(reading);
+    return reading;
+  }
+
+  void assume(const Variant* variant) { variant_ = variant; }
+
+  bool try_one(const Suspects& faults) {
+    std::vector<FaultKind> kinds;
+    Explanation explanation;
+    for (const Fault* fault : faults) kinds.push_back(fault->name.kind), explanation.push_back(fault->name);
+    if (listed_[kinds] >= (faults.size() == 1 ? kMaxOfAKind : 1) || is_implied(explanation)) return false;
+    const auto remark = trial_.explains(reading_of(faults));
+    if (!remark) return false;
+    ++listed_[kinds];
+    plain_.push_back(explanation);
+    explanation.back().detail += *remark;
+    // One that needs a guess at memory outside the file goes after those that need none.
+    found_.insert(remark->empty() ? found_.begin() + self_contained_++ : found_.end(), explanation);
+    return true;
+  }
+
+  void try_all(const std::vector<Suspects>& list) {
+    std::vector<uint8_t> likely(list.size());
+    parallel_for("replaying faults", std::ssize(list),
+                 [&](int64_t i, int) { likely[i] = trial_.may_explain(reading_of(list[i])) ? 1 : 0; });
+    for (size_t i = 0; i < list.size(); ++i) {
+      if (likely[i] != 0) try_one(list[i]);
+    }
+  }
+
+  // `with` and one range of k.
+  void try_k_ranges(const Suspects& with, const std::vector<Fault>& ranges) {
+    for (const Fault& range : ranges) {
+      Suspects faults = with;
+      faults.push_back(&range);
+      if (try_one(faults)) return;
+    }
+  }
+
+  bool has(FaultKind kind) const {
+    return std::ranges::any_of(found_, [&](const Explanation& e) { return e.back().kind == kind; });
+  }
+
+ private:
+  // A fault of both operands says no more than the same fault of one.
+  bool is_implied(const Explanation& explanation) const {
+    return explanation.size() == 1 && explanation[0].operand.size() > 1 &&
+           std::ranges::any_of(plain_, [&](const Explanation& known) {
+             return known[0].kind == explanation[0].kind && known[0].detail == explanation[0].detail;
+           });
+  }
+
+  Trial& trial_;
+  const Variant* variant_ = nullptr;
+  std::vector<Explanation> found_;
+  std::vector<Explanation> plain_;  // Without their remarks.
+  std::map<std::vector<FaultKind>, int> listed_;
+  int self_contained_ = 0;
+};
+
+void try_singles(Search& search, const Trial& trial, const Suspects& faults) {
+  std::vector<Suspects> list;
+  for (const Fault* fault : faults) list.push_back({fault});
+  search.try_all(list);
+  if (!search.has(FaultKind::k_range)) search.try_k_ranges({}, likely_k_ranges(trial, search.reading_of({})));
+}
+
+void try_pairs(Search& search, const Trial& trial, Suspects faults) {
+  std::erase_if(faults, [](const Fault* fault) { return fault->rarity == Rarity::rare; });
+  std::vector<Suspects> list;
+  for (size_t i = 0; i < faults.size(); ++i) {
+    for (size_t j = i + 1; j < faults.size(); ++j) {
+      if ((faults[i]->parts & faults[j]->parts) == 0) list.push_back({faults[i], faults[j]});
+    }
+  }
+  search.try_all(list);
+  if (!search.found().empty()) return;
+  std::vector<std::vector<Fault>> ranges(faults.size());
+  parallel_for("replaying faults", std::ssize(faults), [&](int64_t i, int) {
+    if ((faults[i]->parts & kKRange) == 0) ranges[i] = likely_k_ranges(trial, search.reading_of({faults[i]}));
+  });
+  for (size_t i = 0; i < faults.size(); ++i) search.try_k_ranges({faults[i]}, ranges[i]);
+}
+
+void try_solved(Search& search, const Trial& trial) {
+  const auto coefficients = block_coefficients(trial);
+  if (const auto ranges = coefficients ? as_k_ranges(*coefficients) : std::nullopt)
+    search.try_one({&*ranges});
+  for (int side = 0; side < 2; ++side) {
+    if (const auto permutation = solve_scale_permutation(trial, side)) search.try_one({&*permutation});
+  }
+}
+
+// Why the fault would leave `correct`, a correct output, within the bound; nothing if it would show.
+std::optional<std::string> why_hidden(const Subject& correct, const Fault& fault) {
+  if (!fault.inert.empty()) return fault.inert;
+  Reading reading = correct.right;
+  fault.apply(reading);
+  const auto passes = [&](int64_t element, const Expectation& faulty) {
+    return fit(correct, reading, faulty, correct.value(element)).fits();
+  };
+  for (const int64_t element : scatter(correct.size(), 32)) {
+    if (!passes(element, expect(correct, reading, element))) return std::nullopt;
+  }
+  if (correct.size() > kMaxBlindReplay / correct.k_count()) return std::nullopt;
+  std::atomic<bool> hidden = true;
+  expect_all(correct, reading, [&](int64_t element, std::span<const Expectation> row) {
+    for (const Expectation& faulty : row) {
+      if (!passes(element++, faulty)) hidden = false;
+    }
+    return hidden.load();
+  });
+  return hidden ? std::optional("it would move no output past the bound") : std::nullopt;
+}
+
+}  // namespace
+
+std::vector<Explanation> explain(Catalogue catalogue, Trial& trial) {
+  add_suggested_faults(catalogue, trial);
+  Suspects faults;
+  for (const Fault& fault : catalogue.faults()) {
+    if (fault.inert.empty()) faults.push_back(&fault);
+  }
+  // A fault may come on top of the rounding that a right kernel does when it dequantizes.
+  const std::vector<Variant> variants = widened_variants(trial.subject());
+  Search search(trial);
+  try_singles(search, trial, faults);
+  for (size_t i = 0; i < variants.size() && search.found().empty(); ++i) {
+    search.assume(&variants[i]);
+    try_singles(search, trial, faults);
+  }
+  search.assume(nullptr);
+  if (search.found().empty()) {
+    if (const auto narrow = find_narrow_accumulation(trial)) return {{*narrow}};
+    try_solved(search, trial);
+  }
+  if (search.found().empty() && trial.is_ample()) try_pairs(search, trial, faults);
+  return search.found();
+}
+
+std::vector<BlindSpot> blind_spots(const Catalogue& catalogue) {
+  const Subject& given = catalogue.subject();
+  const Subject correct(given.source, dot(given.source.inputs,
+                                          {Target::exact, given.format, given.source.options.scale_decode}));
+  std::map<std::pair<FaultKind, std::string>, std::optional<std::string>> reasons;
+  for (const Fault& fault : catalogue.faults()) {
+    if (fault.rarity != Rarity::typical) continue;
+    const auto [entry, first] = reasons.try_emplace({fault.name.kind, fault.name.operand});
+    if (first || entry->second) entry->second = why_hidden(correct, fault);
+  }
+  std::vector<BlindSpot> spots;
+  for (const auto& [fault, reason] : reasons) {
+    if (!reason) continue;
+    if (!spots.empty() && spots.back().kind == fault.first && spots.back().detail == *reason) {
+      spots.back().operand += " and " + fault.second;
+    } else {
+      spots.push_back({fault.first, fault.second, *reason});
+    }
+  }
+  return spots;
+}
+
+}  // namespace mxref

@@ -1,0 +1,255 @@
+// The catalogue itself, and the faults that belong to neither operand.
+#include "verify/diff/fault.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace mxref {
+namespace {
+
+using enum FaultKind;
+
+std::vector<int64_t> count_bytes(std::span<const uint8_t> bytes) {
+  std::array<int64_t, 4 * 256> parts{};  // Four tables, so that a run of equal bytes does not stall.
+  for (size_t i = 0; i < bytes.size(); ++i) ++parts[bytes[i] * 4 + i % 4];
+  std::vector<int64_t> counts(256);
+  for (size_t i = 0; i < parts.size(); ++i) counts[i / 4] += parts[i];
+  return counts;
+}
+
+Catalogue::Buffer buffer_of(const TensorSet& stored, const std::string& tensor, const Tensor& dense,
+                            int bits) {
+  const int64_t per_element = 8 * size_of(dense.dtype()) / bits;
+  const auto setting = [&](const char* key, std::string_view absent) {
+    return lookup(stored.metadata, tensor + key).value_or(absent);
+  };
+  const bool plain = dense.rank() == 2 &&
+                     parse<Layout>(setting("_layout", "row-major")) == Layout::row_major &&
+                     parse_flag(setting("_k_pack", "true"), "k_pack");
+  const auto strides = parse_integers(setting("_strides", "0"), "the strides", -kMaxElements);
+  if (!plain || strides.size() != 2 || strides[0] <= 0 || strides[1] != 1) {
+    return {Memory(dense, bits), 0, dense.cols() * per_element};
+  }
+  const int64_t offset = parse_integer(setting("_offset", "0"), "the offset", 0, kMaxElements);
+  return {Memory(stored.at(tensor), bits), offset * per_element, strides[0] * per_element};
+}
+
+void add_gains(Catalogue& catalogue) {
+  const auto is_fp8 = [&](int side) { return spec(catalogue.subject().operand(side).format()).bits() == 8; };
+  for (const int exponent : {1, -1, 2, -2}) {
+    if (is_fp8(0) || is_fp8(1)) catalogue.add(gain_fault(fnuz, exponent, Rarity::usual));
+    catalogue.add(gain_fault(scale_bias, exponent, exponent == 1 ? Rarity::typical : Rarity::usual));
+  }
+}
+
+void add_k_ranges(Catalogue& catalogue) {
+  const int64_t k_count = catalogue.subject().k_count();
+  const int64_t tail = k_count > 128 && k_count % 128 != 0 ? k_count / 128 * 128 : k_count - kBlock;
+  if (tail == 0) return;
+  catalogue.add(k_range_fault({{tail, k_count, 0}}, Rarity::typical));
+  catalogue.add(k_range_fault({{tail, k_count, 2}}, Rarity::typical));
+}
+
+// The last K tile runs past K, and its loads lack their mask.
+void add_padding_reads(Catalogue& catalogue) {
+  const Subject& subject = catalogue.subject();
+  const int64_t k_count = subject.k_count();
+  const auto unmask = [&](int side, bool codes, int64_t k_end) {
+    const Catalogue::Buffer data = catalogue.code_buffer(side);
+    Fetch scales = subject.right.operands[side].scales;
+    if (const ScaledTensor& operand = subject.operand(side); operand.scales()) {
+      const Catalogue::Buffer buffer = catalogue.scale_buffer(side);
+      scales = scales_at(operand, buffer.memory,
+                         [=](int64_t r, int64_t c) { return buffer.offset + r * buffer.row_stride + c; });
+    }
+    return [=](Reading& reading) {
+      reading.k_end = k_end;
+      reading.operands[side].scales = scales;
+      reading.operands[side].codes = {data.memory, [=](int64_t row, int64_t k) {
+                                        return k < k_count || codes ? data.offset + row * data.row_stride + k
+                                                                    : Fetch::kMasked;
+                                      }};
+    };
+  };
+  int64_t previous_end = k_count;
+  for (const int64_t tile : {64, 128, 256, 512}) {
+    const int64_t k_end = round_up(k_count, tile);
+    if (std::exchange(previous_end, k_end) == k_end) continue;
+    for (const bool codes : {true, false}) {
+      const auto detail = fmt::format("the {} of k in [{}, {}) are read, past the end of the row",
+                                      codes ? "codes and scales" : "scales", k_count, k_end);
+      catalogue.add({{padding_read, "", detail},
+                     kKRange | (kCodePlace | kScalePlace) * (1 + (1 << kPartsOfB)),
+                     codes && k_end == round_up(k_count, 128) ? Rarity::typical : Rarity::usual,
+                     [a = unmask(0, codes, k_end), b = unmask(1, codes, k_end)](Reading& reading) {
+                       a(reading), b(reading);
+                     }});
+    }
+  }
+}
+
+// A case may hold an operand's earlier content as previous_a, previous_a_scale and so on.
+void add_stale_inputs(Catalogue& catalogue) {
+  const Subject& subject = catalogue.subject();
+  for (const bool scales : {true, false}) {
+    const auto stale = [&](int side) -> Catalogue::Change {
+      const std::string tensor = "previous_" + operand_name(side) + (scales ? "_scale" : "");
+      const auto previous = unstrided(subject.source.stored, tensor);
+      const auto present = scales ? subject.operand(side).scales() : subject.operand(side).codes();
+      if (!previous || !present) return {};
+      if (previous->shape() != present->shape() || previous->size_bytes() != present->size_bytes()) {
+        fail("{} is {} {}, but the present one is {} {}", tensor, name(previous->dtype()),
+             to_string(previous->shape()), name(present->dtype()), to_string(present->shape()));
+      }
+      return {[=](OperandReading& reading) {
+        Memory& memory = (scales ? reading.scales : reading.codes).memory;
+        memory = Memory(*previous, memory.bits());
+      }};
+    };
+    catalogue.add_for_operands(stale_input,
+                               fmt::format("the previous call's {} are used", scales ? "scales" : "codes"),
+                               scales ? kScalePlace : kCodePlace, Rarity::usual, stale);
+  }
+}
+
+void add_output_faults(Catalogue& catalogue) {
+  const Subject& subject = catalogue.subject();
+  const auto add = [&](FaultKind kind, std::string detail, uint32_t parts, Rarity rarity,
+                       std::function<void(Reading&)> apply) {
+    catalogue.add({{kind, "", std::move(detail)}, parts, rarity, std::move(apply)});
+  };
+  add(unwritten_output, "every output is zero", ~0U, Rarity::typical,
+      [k_count = subject.k_count()](Reading& r) {
+        r.runs = {{0, k_count, 0}};
+        r.acc_times = r.bias_times = 0;
+      });
+  if (subject.source.inputs.acc)
+    add(epilogue, "acc is left out", kEpilogue, Rarity::typical, [](Reading& r) { r.acc_times = 0; });
+  if (subject.source.inputs.bias) {
+    add(epilogue, "the bias is left out", kEpilogue, Rarity::typical, [](Reading& r) { r.bias_times = 0; });
+    for (const int times : {2, 4, 8}) {
+      add(epilogue, fmt::format("the bias is added {} times", times), kEpilogue, Rarity::rare,
+          [=](Reading& r) { r.bias_times = times; });
+    }
+  }
+  if (subject.format != Format::f32) {
+    add(output_rounding, fmt::format("the sum is cut to {} toward zero, not rounded", name(subject.format)),
+        kRounding, Rarity::typical, [](Reading& r) { r.truncates = true; });
+    return;
+  }
+  for (const Format format : {Format::bf16, Format::f16}) {
+    add(output_rounding,
+        fmt::format("the sum is rounded to {0} and stored as f32; if that is meant, pass --out-dtype {0}",
+                    name(format)),
+        kRounding, format == Format::bf16 ? Rarity::typical : Rarity::rare,
+        [=](Reading& r) { r.rounding = format; });
+  }
+}
+
+}  // namespace
+
+Names<FaultKind> names_of(FaultKind) {
+  static constexpr Name<FaultKind> kRows[] = {
+      {unwritten_output, "unwritten-output"}, {stale_input, "stale-input"},
+      {scale_decode, "scale-decode"},         {scale_transposed, "scale-transposed"},
+      {scale_as_number, "scale-as-number"},   {fnuz, "fnuz"},
+      {nibble_order, "nibble-order"},         {k_range, "k-range"},
+      {scale_layout, "scale-layout"},         {scale_stride, "scale-stride"},
+      {scale_block, "scale-block"},           {shard_cuts_block, "shard-cuts-block"},
+      {scale_ignored, "scale-ignored"},       {scale_bias, "scale-bias"},
+      {scale_rounded, "scale-rounded"},       {scale_spill, "scale-spill"},
+      {payload_layout, "payload-layout"},     {padding_read, "padding-read"},
+      {special_code, "special-code"},         {subnormal_flush, "subnormal-flush"},
+      {element_format, "element-format"},     {epilogue, "epilogue"},
+      {output_rounding, "output-rounding"},   {narrow_accumulation, "narrow-accumulation"},
+      {other_arithmetic, "other-arithmetic"}};
+  return {"fault kind", kRows};
+}
+
+std::string to_string(const NamedFault& fault) {
+  return fmt::format("{}{}: {}", name(fault.kind), fault.operand.empty() ? "" : " (" + fault.operand + ")",
+                     fault.detail);
+}
+
+Census::Census(const ScaledTensor& operand) {
+  const int bits = spec(operand.format()).storage_bits();
+  if (bits <= 8) codes = count_bytes(operand.codes().view());
+  if (bits == 4) {
+    const std::vector<int64_t> pairs = std::exchange(codes, std::vector<int64_t>(16));
+    for (int byte = 0; byte < 256; ++byte) codes[byte % 16] += pairs[byte], codes[byte / 16] += pairs[byte];
+  }
+  if (!operand.scales()) return;
+  const auto bytes = operand.scales()->view();
+  const auto width = size_of(operand.scales()->dtype());
+  equal_scales = std::equal(bytes.begin() + width, bytes.end(), bytes.begin());
+  if (width == 1) scale_bytes = count_bytes(bytes);
+}
+
+Catalogue::Catalogue(const Subject& subject)
+    : subject_(subject), census_{Census(subject.operand(0)), Census(subject.operand(1))} {
+  add_scale_faults(*this);
+  add_code_faults(*this);
+  add_gains(*this);
+  add_k_ranges(*this);
+  add_padding_reads(*this);
+  add_stale_inputs(*this);
+  add_output_faults(*this);
+  std::ranges::stable_sort(faults_, {}, [](const Fault& fault) { return fault.name.kind; });
+}
+
+void Catalogue::add_for_operands(FaultKind kind, const std::string& detail, uint32_t parts, Rarity rarity,
+                                 const std::function<Change(int)>& change) {
+  const Change changes[] = {change(0), change(1)};
+  for (int side = 0; side < 2; ++side) {
+    if (!changes[side].apply) continue;
+    add({{kind, operand_name(side), detail},
+         parts << (side * kPartsOfB),
+         rarity,
+         [side, apply = changes[side].apply](Reading& reading) { apply(reading.operands[side]); },
+         changes[side].inert});
+  }
+  if (std::ranges::any_of(changes, [](const Change& one) { return !one.apply || !one.inert.empty(); }))
+    return;
+  add({{kind, "a and b", detail},
+       parts | parts << kPartsOfB,
+       std::max(rarity, Rarity::usual),
+       [a = changes[0].apply, b = changes[1].apply](Reading& reading) {
+         a(reading.operands[0]), b(reading.operands[1]);
+       }});
+}
+
+Catalogue::Buffer Catalogue::code_buffer(int side) const {
+  const ScaledTensor& operand = subject_.operand(side);
+  return buffer_of(subject_.source.stored, operand_name(side), operand.codes(),
+                   spec(operand.format()).storage_bits());
+}
+
+Catalogue::Buffer Catalogue::scale_buffer(int side) const {
+  const Tensor& scales = *subject_.operand(side).scales();
+  return buffer_of(subject_.source.stored, operand_name(side) + "_scale", scales,
+                   8 * size_of(scales.dtype()));
+}
+
+Fault gain_fault(FaultKind kind, int exponent, Rarity rarity) {
+  const auto cause = kind == fnuz ? "a conversion between fn and fnuz is missing or repeated"
+                                  : "a scale's exponent bias is off";
+  return {{kind, "", fmt::format("every product is 2^{} times the right one, as when {}", exponent, cause)},
+          kGain,
+          rarity,
+          [=](Reading& reading) { reading.gain = std::ldexp(1.0, exponent); }};
+}
+
+Fault k_range_fault(const std::vector<KRun>& runs, Rarity rarity) {
+  std::string detail;
+  for (const KRun& run : std::span(runs).first(std::min<size_t>(runs.size(), 4))) {
+    detail += fmt::format("{}k in [{}, {}) is {}", detail.empty() ? "" : "; ", run.begin, run.end,
+                          run.times == 0 ? "left out" : "added twice");
+  }
+  if (runs.size() > 4) detail += fmt::format("; and {} more ranges", runs.size() - 4);
+  const auto boundary = static_cast<uint64_t>(runs[0].begin > 0 ? runs[0].begin : runs[0].end);
+  if (runs.size() == 1 && boundary % 64 == 0)
+    detail += fmt::format(" ({} is a multiple of {})", boundary, boundary & -boundary);
+  return {{k_range, "", detail}, kKRange, rarity, [=](Reading& reading) { reading.runs = runs; }};
+}
+
+}  // namespace mxref

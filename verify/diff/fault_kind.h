@@ -1,0 +1,50 @@
+// The names of faults. docs/diff.md describes each kind.
+#pragma once
+
+#include <string>
+
+#include "reference/names.h"
+
+namespace mxref {
+
+// Explanations that fit equally well are listed in this order.
+enum class FaultKind : uint8_t {
+  unwritten_output,
+  stale_input,
+  scale_decode,
+  scale_transposed,
+  scale_as_number,
+  fnuz,
+  nibble_order,
+  k_range,
+  scale_layout,
+  scale_stride,
+  scale_block,
+  shard_cuts_block,
+  scale_ignored,
+  scale_bias,
+  scale_rounded,
+  scale_spill,
+  payload_layout,
+  padding_read,
+  special_code,
+  subnormal_flush,
+  element_format,
+  epilogue,
+  output_rounding,
+  narrow_accumulation,
+  other_arithmetic,
+};
+
+Names<FaultKind> names_of(FaultKind);
+
+struct NamedFault {
+  FaultKind kind = FaultKind::k_range;
+  std::string operand;  // "a", "b", "a and b", or empty.
+  std::string detail;
+};
+
+// "kind (operand): detail"
+std::string to_string(const NamedFault& fault);
+
+}  // namespace mxref

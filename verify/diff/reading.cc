@@ -1,0 +1,265 @@
+#include "verify/diff/reading.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "reference/dequantize.h"
+#include "reference/random.h"
+
+namespace mxref {
+namespace {
+
+// Past this, the bound on an f32 sum in any order says nothing.
+constexpr int64_t kMaxK = int64_t{1} << 22;
+constexpr int kKeptBits = gfx950_unit(Format::e4m3, Format::e4m3).kept_bits;
+
+// The scaled MFMA cuts nothing off a product if its factors' last bits lie, together, at most kKeptBits below
+// the largest exponents of their blocks. Gives operand `side`'s share of that depth.
+int safe_depth(const Reading& reading, int side) {
+  const auto deepest = [&](int i) {
+    const FormatSpec f = spec(reading.operands[i].format);
+    return f.max_exponent() - f.min_exponent() + f.mantissa_bits;
+  };
+  const int of_a = std::min(deepest(0), std::max(kKeptBits / 2, kKeptBits - deepest(1)));
+  return side == 0 ? of_a : kKeptBits - of_a;
+}
+
+// The k among which a kernel can regroup products: those that share both scales.
+int64_t segment_width(const Subject& subject, int64_t k_count) {
+  const auto width = [&](int side) {
+    return subject.operand(side).scales() ? subject.operand(side).tile().cols : 0;
+  };
+  const int64_t shared = std::gcd(width(0), width(1));
+  return shared > 0 ? shared : k_count;
+}
+
+double rounded_to(Format format, double value) {
+  return to_float(format, convert(Format::f32, from_double(Format::f32, value), format));
+}
+
+// Decodes one row at a time.
+class RowReader {
+ public:
+  RowReader(const Subject& subject, const Reading& reading, int side)
+      : reading_(reading),
+        operand_(reading.operands[side]),
+        side_(side),
+        row_length_(subject.k_count()),
+        width_(reading.k_end - reading.k_begin),
+        segment_(segment_width(subject, width_)),
+        safe_depth_(safe_depth(reading, side)),
+        codes_(width_) {
+    const bool f16 = subject.operand(0).format() == Format::f16 || subject.operand(1).format() == Format::f16;
+    least_normal_ = std::ldexp(1.0, spec(f16 ? Format::f16 : Format::bf16).min_exponent());
+  }
+
+  int64_t segments() const { return ceil_div(width_, segment_); }
+
+  Rows::Facts read(int64_t row, double* values, double* magnitudes, double* cuts) {
+    facts_ = {};
+    fetch_codes(row);
+    for (int64_t begin = 0; begin < width_; begin += segment_, cuts += 2) {
+      read_segment(row, begin, std::min(begin + segment_, width_), values, magnitudes, cuts);
+    }
+    if (reading_.widened || reading_.flushes_scaled) round_operands(values, magnitudes);
+    for (const KRun& run : reading_.runs) {
+      const int times = side_ == 0 ? run.times : std::min(run.times, 1);
+      for (int64_t k = std::max(run.begin, reading_.k_begin); k < std::min(run.end, reading_.k_end); ++k) {
+        const int64_t i = k - reading_.k_begin;
+        values[i] = times == 0 ? 0 : values[i] * times;
+        magnitudes[i] *= times;
+      }
+    }
+    return facts_;
+  }
+
+ private:
+  uint32_t load(const Fetch& fetch, int64_t row, int64_t k, uint32_t masked, uint32_t outside) {
+    const int64_t at = fetch.address(row, k);
+    if (at == Fetch::kMasked) return masked;
+    if (at < fetch.memory.size()) return fetch.memory[at];
+    facts_.outside = true;
+    return outside;
+  }
+
+  void fetch_codes(int64_t row) {
+    const Fetch& fetch = operand_.codes;
+    uint32_t* const codes = codes_.data();
+    if (fetch.address) {
+      for (int64_t i = 0; i < width_; ++i) codes[i] = load(fetch, row, reading_.k_begin + i, 0, 0);
+    } else {
+      const int64_t first = row * row_length_ + reading_.k_begin;
+      for (int64_t i = 0; i < width_; ++i) codes[i] = fetch.memory[first + i];
+    }
+  }
+
+  double fetch_scale(int64_t row, int64_t k) {
+    const int shift = operand_.scales.memory.bits() == 32 ? 23 : 0;
+    const uint32_t bits = load(operand_.scales, row, k, 127U << shift, reading_.outside.value_or(0) << shift);
+    const double scale = operand_.scale_value(bits) * (side_ == 0 ? reading_.gain : 1);
+    return reading_.narrow_scale ? rounded_to(*reading_.widened, scale) : scale;
+  }
+
+  void read_segment(int64_t row, int64_t begin, int64_t end, double* values, double* magnitudes,
+                    double* cuts) {
+    const CodeValue* const table = operand_.table->data();
+    const uint32_t* const codes = codes_.data();
+    int top = -CodeValue::kFar;
+    double largest_scale = 0;
+    for (int64_t first = begin; first < end; first += operand_.scales.granule) {
+      const double scale = fetch_scale(row, reading_.k_begin + first);
+      const double size = std::isfinite(scale) ? std::abs(scale) : 0;
+      const double least = size > 0 ? least_normal_ : 0;
+      int last = CodeValue::kFar;
+      for (int64_t i = first, stop = std::min(first + operand_.scales.granule, end); i < stop; ++i) {
+        const CodeValue& code = table[codes[i]];
+        values[i] = code.value * scale;
+        magnitudes[i] = std::max(code.magnitude * size, code.magnitude > 0 ? least : 0);
+        top = std::max<int>(top, code.exponent);
+        last = std::min<int>(last, code.last_bit);
+      }
+      facts_.last_bit = std::min(facts_.last_bit, last + last_bit(size));
+      facts_.infinite_scale |= std::isinf(scale);
+      largest_scale = std::max(largest_scale, size);
+    }
+    int deep = 0;
+    for (int64_t i = begin; i < end; ++i) deep += table[codes[i]].last_bit < top - safe_depth_ ? 1 : 0;
+    const int unit = top - (side_ == 0 ? kKeptBits : 0);
+    cuts[1 - side_] = top == -CodeValue::kFar ? 0 : std::ldexp(largest_scale, unit);
+    cuts[side_] = cuts[1 - side_] * deep;
+  }
+
+  void round_operands(double* values, double* magnitudes) const {
+    for (int64_t i = 0; i < width_; ++i) {
+      if (reading_.flushes_scaled && std::abs(values[i]) < 0x1p-126) values[i] = 0;
+      if (reading_.widened) values[i] = rounded_to(*reading_.widened, values[i]);
+      const double size = std::abs(values[i]);
+      magnitudes[i] = size > 0 && std::isfinite(size) ? std::max(magnitudes[i], size) : 0;
+    }
+  }
+
+  const Reading& reading_;
+  const OperandReading& operand_;
+  int side_;
+  int64_t row_length_;
+  int64_t width_;
+  int64_t segment_;
+  int safe_depth_;
+  double least_normal_;  // Of the type that a decomposed dot widens to, where subnormals keep its exponent.
+  std::vector<uint32_t> codes_;
+  Rows::Facts facts_;
+};
+
+OperandReading read_operand(const ScaledTensor& operand, const DotOptions& options) {
+  OperandReading reading{.codes = {Memory(operand.codes(), spec(operand.format()).storage_bits())},
+                         .format = operand.format(),
+                         .table = code_table(operand.format()),
+                         .scales = {Memory(), [](int64_t, int64_t) { return Fetch::kMasked; }},
+                         .scale_value = [options](uint32_t byte) {
+                           // fast_math drops the test that makes the byte 255 a NaN.
+                           return scale_value(static_cast<E8m0>(byte), byte == 255 && options.fast_math
+                                                                           ? ScaleDecode::shift
+                                                                           : options.scale_decode);
+                         }};
+  if (!operand.scales()) return reading;
+  reading.scales =
+      scales_at(operand, Memory(*operand.scales()),
+                [cols = operand.scales()->cols()](int64_t r, int64_t c) { return r * cols + c; });
+  if (operand.has_f32_scales()) reading.scale_value = float_of;
+  return reading;
+}
+
+Format output_format(const Case& source, const Tensor& out) {
+  const Shape shape = output_shape(source.inputs);
+  const auto format = format_of(out.dtype());
+  if (!format || spec(*format).bits() < 16)
+    fail("out is {}, but must be F32, BF16 or F16", name(out.dtype()));
+  if (out.shape() != shape) fail("out is {}, but a and b give {}", to_string(out.shape()), to_string(shape));
+  if (const auto reason = why_refused(source.inputs, {.target = Target::exact})) fail("{}", *reason);
+  if (source.inputs.a.cols() > kMaxK)
+    fail("K is {}, but the error bound holds up to {}", source.inputs.a.cols(), kMaxK);
+  return *format;
+}
+
+Tensor as_f32(const std::optional<Tensor>& tensor) { return tensor ? cast(*tensor, Format::f32) : Tensor(); }
+
+}  // namespace
+
+Memory::Memory(Tensor tensor, int bits)
+    : tensor_(std::move(tensor)),
+      bytes_(tensor_.view().data()),
+      size_(tensor_.size_bytes() * 8 / bits),
+      bits_(bits) {}
+
+int last_bit(double value) {
+  if (value == 0 || !std::isfinite(value)) return CodeValue::kFar;
+  const auto bits = std::bit_cast<uint64_t>(value);
+  return static_cast<int>(bits >> 52 & 0x7FF) - 1075 + std::countr_zero(bits | uint64_t{1} << 52);
+}
+
+CodeValue::CodeValue(Number number) : value(float_of(encode(Format::f32, number))) {
+  if (!number.is_finite() || number.is_zero()) return;
+  magnitude =
+      std::max(std::abs(value), scale_value(static_cast<E8m0>(number.exponent + 127), ScaleDecode::ocp));
+  exponent = static_cast<int16_t>(number.exponent);
+  last_bit = static_cast<int16_t>(number.unit() + std::countr_zero(number.significand));
+}
+
+std::shared_ptr<const CodeTable> code_table(Format format) {
+  auto table = std::make_shared<CodeTable>(size_t{1} << spec(format).storage_bits());
+  for (uint32_t code = 0; code < table->size(); ++code) (*table)[code] = CodeValue(decode(format, code));
+  return table;
+}
+
+std::function<double(uint32_t)> e8m0_values(ScaleDecode how) {
+  return [how](uint32_t byte) { return scale_value(static_cast<E8m0>(byte), how); };
+}
+
+Fetch scales_at(const ScaledTensor& operand, const Memory& memory,
+                const std::function<int64_t(int64_t, int64_t)>& place) {
+  return {memory, [place, rows = operand.rows(), tile = operand.tile(),
+                   size = memory.size() / operand.batch()](int64_t row, int64_t k) {
+            return row / rows * size + place(row % rows / tile.rows, k / tile.cols);
+          }};
+}
+
+Subject::Subject(const Case& given, const Tensor& output)
+    : source(given),
+      out(output),
+      format(output_format(given, output)),
+      values(as_f32(output)),
+      acc(as_f32(given.inputs.acc)),
+      bias(as_f32(given.inputs.bias)) {
+  const DotOptions& options = source.options;
+  right = {.operands = {read_operand(operand(0), options), read_operand(operand(1), options)},
+           .k_end = k_count(),
+           .rounding = format};
+}
+
+void Rows::read(const Subject& subject, const Reading& reading, int side, int64_t first, int64_t count) {
+  RowReader reader(subject, reading, side);
+  first_row = first;
+  width = reading.k_end - reading.k_begin;
+  cut_width = round_up(2 * reader.segments(), 8);
+  values.resize(count * width);
+  magnitudes.resize(count * width);
+  cuts.assign(count * cut_width, 0);
+  facts.resize(count);
+  for (int64_t i = 0; i < count; ++i) {
+    facts[i] = reader.read(first + i, &values[i * width], &magnitudes[i * width], &cuts[i * cut_width]);
+  }
+}
+
+std::vector<int64_t> scatter(int64_t size, int64_t count) {
+  std::vector<int64_t> picks;
+  Random random(0);
+  const auto add = [&](int64_t pick) {
+    if (std::ssize(picks) < count && std::ranges::find(picks, pick) == picks.end()) picks.push_back(pick);
+  };
+  if (size > 0) add(size - 1), add(0);
+  while (std::ssize(picks) < std::min(size, count)) add(static_cast<int64_t>(random.next() % size));
+  return picks;
+}
+
+}  // namespace mxref

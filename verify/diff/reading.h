@@ -1,0 +1,156 @@
+// How a kernel reads a case: where it looks for codes and scales, and what it takes them for. The right
+// reading gives the exact sum, and a fault is a small change to it.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <memory>
+#include <vector>
+
+#include "verify/case.h"
+
+namespace mxref {
+
+// A flat buffer of codes or scales.
+class Memory {
+ public:
+  Memory() = default;
+  // `bits` is the width of an item: 4, 8, 16 or 32.
+  Memory(Tensor tensor, int bits);
+  explicit Memory(const Tensor& tensor) : Memory(tensor, 8 * size_of(tensor.dtype())) {}
+
+  int64_t size() const { return size_; }
+  int bits() const { return bits_; }
+  uint32_t operator[](int64_t i) const {
+    if (bits_ == 8) return bytes_[i];
+    if (bits_ == 4) return bytes_[i / 2] >> (i % 2 * 4) & 0xF;
+    return bits_ == 16 ? reinterpret_cast<const uint16_t*>(bytes_)[i]
+                       : reinterpret_cast<const uint32_t*>(bytes_)[i];
+  }
+
+ private:
+  Tensor tensor_;
+  const uint8_t* bytes_ = nullptr;
+  int64_t size_ = 0;
+  int bits_ = 8;
+};
+
+// Where the code or the scale of element (row, k) is looked for. Rows count on through a batch.
+struct Fetch {
+  static constexpr int64_t kMasked = -1;  // An address that loads a code of zero, or a scale of one.
+
+  Memory memory;
+  std::function<int64_t(int64_t row, int64_t k)> address;  // For codes, none means dense and row-major.
+  int64_t granule = kBlock;                                // For scales: this many k share an address.
+};
+
+// What the bound needs to know of a code.
+struct CodeValue {
+  static constexpr int16_t kFar = 8192;
+
+  float value = 0;
+  float magnitude = 0;       // At least 2^exponent, for subnormals too; 0 for zero, Inf and NaN.
+  int16_t exponent = -kFar;  // As the matrix units see it.
+  int16_t last_bit = kFar;   // The value is a multiple of 2^last_bit.
+
+  CodeValue() = default;
+  explicit CodeValue(Number number);
+};
+
+// Indexed by code.
+using CodeTable = std::vector<CodeValue>;
+std::shared_ptr<const CodeTable> code_table(Format format);
+
+struct OperandReading {
+  Fetch codes;
+  Format format = Format::e4m3;
+  std::shared_ptr<const CodeTable> table;
+  Fetch scales;
+  std::function<double(uint32_t bits)> scale_value;
+};
+
+// The k in [begin, end) are added `times` times.
+struct KRun {
+  int64_t begin = 0;
+  int64_t end = 0;
+  int times = 0;
+};
+
+struct Reading {
+  std::array<OperandReading, 2> operands;  // a and b.
+  int64_t k_begin = 0;
+  int64_t k_end = 0;
+  std::vector<KRun> runs;
+  double gain = 1;  // Of the products.
+  int acc_times = 1;
+  int bias_times = 1;
+
+  std::optional<Format> widened;  // Scaled operands are rounded to this format,
+  bool narrow_scale = false;      // and so are the scales, beforehand.
+  bool flushes_scaled = false;    // Scaled operands below 2^-126 count as zero.
+  Format rounding = Format::f32;  // What the sum is rounded to,
+  bool truncates = false;         // and whether toward zero.
+
+  // The scale byte that lies past the end of a buffer, beside codes of zero. With none, the outputs that
+  // depend on that memory are not judged.
+  std::optional<uint32_t> outside = 0;
+  std::shared_ptr<const std::vector<bool>> unwritten;  // Outputs that are not judged.
+  std::function<double(int64_t element)> centre;       // Takes the place of the exact sum.
+};
+
+// A case with an output to judge. Elements count through the output in row-major order.
+struct Subject {
+  Subject(const Case& given, const Tensor& output);
+
+  const ScaledTensor& operand(int side) const { return side == 0 ? source.inputs.a : source.inputs.b; }
+  int64_t size() const { return out.size(); }
+  int64_t cols() const { return out.cols(); }
+  int64_t k_count() const { return source.inputs.a.cols(); }
+  int64_t a_row(int64_t element) const { return element / cols(); }
+  int64_t b_row(int64_t element) const {
+    return (operand(1).batch() > 1 ? a_row(element) / out.rows() * cols() : 0) + element % cols();
+  }
+  float value(int64_t element) const { return values.view<float>()[element]; }
+
+  const Case& source;
+  Tensor out;
+  Format format;  // Of `out`.
+  Tensor values;  // `out`, acc and bias as f32; the last two are empty if the case has none.
+  Tensor acc;
+  Tensor bias;
+  Reading right;
+};
+
+// The scales of `operand`'s elements, taken from `memory` at place(scale row, scale column) within each
+// matrix.
+Fetch scales_at(const ScaledTensor& operand, const Memory& memory,
+                const std::function<int64_t(int64_t, int64_t)>& place);
+std::function<double(uint32_t)> e8m0_values(ScaleDecode how);
+
+// Rows of one operand as a reading sees them, with the terms of the bound that belong to a row.
+struct Rows {
+  struct Facts {
+    int last_bit = CodeValue::kFar;  // Every value is a multiple of 2^last_bit.
+    bool outside = false;            // Some of it came from past the end of a buffer.
+    bool infinite_scale = false;
+  };
+
+  // Decodes rows [first, first + count) of operand `side`, keeping the storage that it has.
+  void read(const Subject& subject, const Reading& reading, int side, int64_t first, int64_t count);
+
+  int64_t first_row = 0;
+  int64_t width = 0;      // Of `values` and `magnitudes`.
+  int64_t cut_width = 0;  // Of `cuts`.
+  std::vector<double> values;
+  std::vector<double> magnitudes;
+  std::vector<double> cuts;  // A row of a's times a row of b's bounds what the scaled MFMA cuts off products.
+  std::vector<Facts> facts;
+};
+
+// The exponent of the last set bit; CodeValue::kFar for zero, Inf and NaN.
+int last_bit(double value);
+
+// Up to `count` numbers of [0, size): the last, the first, and a fixed scatter of others, each once.
+std::vector<int64_t> scatter(int64_t size, int64_t count);
+
+}  // namespace mxref

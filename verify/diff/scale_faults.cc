@@ -1,0 +1,370 @@
+// Faults in where a kernel looks for scales, and in what it takes them for.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "verify/diff/fault.h"
+
+namespace mxref {
+namespace {
+
+using enum FaultKind;
+using Change = Catalogue::Change;
+using Place = std::function<int64_t(int64_t, int64_t)>;
+
+// One operand's scales as a matrix.
+struct Grid {
+  const Catalogue& catalogue;
+  int side;
+  const ScaledTensor& operand = catalogue.subject().operand(side);
+  const Tensor& dense = *operand.scales();
+  int64_t rows = dense.rows();
+  int64_t cols = dense.cols();
+
+  Change fetched(const Fetch& fetch) const {
+    const bool same = catalogue.census(side).equal_scales && fetch.memory.size() == dense.size();
+    bool inside = true;
+    for (int64_t k = 0; same && inside && k < operand.cols(); k += fetch.granule) {
+      inside = fetch.address(operand.batch() * operand.rows() - 1, k) < dense.size();
+    }
+    return {[fetch](OperandReading& reading) { reading.scales = fetch; },
+            same && inside ? "its scales are all equal" : ""};
+  }
+  Change read(const Memory& memory, const Place& place) const {
+    return fetched(scales_at(operand, memory, place));
+  }
+  Change read(const Place& place) const { return read(Memory(dense), place); }
+  // `stored` holds the scales in some layout, and is read row by row.
+  Change read_rows(const Tensor& stored, int64_t stride) const {
+    return read(Memory(stored), [stride](int64_t r, int64_t c) { return r * stride + c; });
+  }
+};
+
+void add_placed(Catalogue& catalogue, FaultKind kind, const std::string& detail, Rarity rarity,
+                const std::function<Change(const Grid&)>& change) {
+  catalogue.add_for_operands(kind, detail, kScalePlace, rarity, [&](int side) {
+    return catalogue.subject().operand(side).scales() ? change(Grid{catalogue, side}) : Change();
+  });
+}
+
+void add_transposed(Catalogue& catalogue) {
+  const auto unless_flat = [](const Grid& grid, Change change) {
+    if (grid.rows == 1 || grid.cols == 1)
+      change.inert = fmt::format("its scales are a single {}", grid.rows == 1 ? "row" : "column");
+    return change;
+  };
+  add_placed(catalogue, scale_transposed, "row-major scales are read as column-major", Rarity::typical,
+             [&](const Grid& grid) {
+               return unless_flat(
+                   grid, grid.read([rows = grid.rows](int64_t r, int64_t c) { return c * rows + r; }));
+             });
+  add_placed(catalogue, scale_transposed, "column-major scales are read as row-major", Rarity::usual,
+             [&](const Grid& grid) {
+               if (grid.rows == grid.cols) return Change();  // The same as the other way round.
+               return unless_flat(grid,
+                                  grid.read_rows(to_layout(grid.dense, Layout::column_major), grid.cols));
+             });
+}
+
+// A layout of tiles, by its padded size and the offset of a scale.
+struct Swizzle {
+  std::string_view name;
+  int64_t tile_rows;
+  int64_t tile_cols;
+  int64_t (*offset)(int64_t cols, int64_t r, int64_t c);
+};
+
+constexpr Swizzle kSwizzles[] = {
+    {"gfx950-32x8", 32, 8,
+     [](int64_t cols, int64_t r, int64_t c) { return layout_offset(Layout::gfx950_32x8, 0, cols, r, c); }},
+    {"nvidia-128x4", 128, 4,
+     [](int64_t cols, int64_t r, int64_t c) { return layout_offset(Layout::nvidia_128x4, 0, cols, r, c); }},
+    {"8x4", 8, 4,
+     [](int64_t cols, int64_t r, int64_t c) {
+       return r / 8 * 8 * round_up(cols, 4) + c / 4 * 32 + r % 8 * 4 + c % 4;
+     }},
+};
+
+// The scales in a buffer of zeros, `size` to a matrix, each at its `place`.
+Tensor rearranged(const Grid& grid, int64_t size, const Place& place) {
+  Tensor stored = Tensor::zeros(grid.dense.dtype(), {grid.dense.batch(), size});
+  const int64_t width = size_of(stored.dtype());
+  const auto to = stored.edit().begin();
+  auto from = grid.dense.view().begin();
+  for (int64_t row = 0; row < grid.dense.batch() * grid.rows; ++row) {
+    for (int64_t c = 0; c < grid.cols; ++c, from += width) {
+      std::copy_n(from, width, to + (row / grid.rows * size + place(row % grid.rows, c)) * width);
+    }
+  }
+  return stored;
+}
+
+void add_swizzle(Catalogue& catalogue, const Swizzle& swizzle) {
+  const auto padded_cols = [&](const Grid& grid) { return round_up(grid.cols, swizzle.tile_cols); };
+  const auto padded_size = [&](const Grid& grid) {
+    return round_up(grid.rows, swizzle.tile_rows) * padded_cols(grid);
+  };
+  const auto place = [&](const Grid& grid) { return std::bind_front(swizzle.offset, grid.cols); };
+  const auto add = [&](const std::string& detail, Rarity rarity,
+                       const std::function<Change(const Grid&)>& change) {
+    add_placed(catalogue, scale_layout, detail, rarity, change);
+  };
+  const bool first = &swizzle == kSwizzles;
+  add(fmt::format("row-major scales are read as {}", swizzle.name), first ? Rarity::typical : Rarity::usual,
+      [&](const Grid& grid) { return grid.read(place(grid)); });
+  add(fmt::format("row-major scales, padded, are read as {}", swizzle.name), Rarity::rare,
+      [&](const Grid& grid) {
+        if (padded_cols(grid) == grid.cols) return Change();
+        const Place by_rows = [stride = padded_cols(grid)](int64_t r, int64_t c) { return r * stride + c; };
+        return grid.read(Memory(rearranged(grid, padded_size(grid), by_rows)), place(grid));
+      });
+  add(fmt::format("{} scales are read as row-major", swizzle.name), Rarity::usual, [&](const Grid& grid) {
+    return grid.read_rows(rearranged(grid, padded_size(grid), place(grid)), grid.cols);
+  });
+  add(fmt::format("{} scales are read as row-major, with their padding", swizzle.name), Rarity::rare,
+      [&](const Grid& grid) {
+        if (padded_cols(grid) == grid.cols) return Change();
+        return grid.read_rows(rearranged(grid, padded_size(grid), place(grid)), padded_cols(grid));
+      });
+}
+
+void add_permutations(Catalogue& catalogue) {
+  for (const Swizzle& swizzle : kSwizzles) add_swizzle(catalogue, swizzle);
+  const auto add = [&](const std::string& detail, int64_t (*move)(int64_t i, int64_t count), bool of_rows) {
+    add_placed(catalogue, scale_layout, detail, Rarity::rare, [&](const Grid& grid) {
+      return grid.read([=, rows = grid.rows, cols = grid.cols](int64_t r, int64_t c) {
+        return of_rows ? move(r, rows) * cols + c : r * cols + move(c, cols);
+      });
+    });
+  };
+  for (const bool of_rows : {false, true}) {
+    const auto what = of_rows ? "row" : "block";
+    add(
+        fmt::format("each {0} takes the scale of the next {0}", what),
+        [](int64_t i, int64_t n) { return (i + 1) % n; }, of_rows);
+    add(
+        fmt::format("each {0} takes the scale of the {0} before", what),
+        [](int64_t i, int64_t n) { return (i + n - 1) % n; }, of_rows);
+    add(
+        fmt::format("the {}s take their scales in reverse order", what),
+        [](int64_t i, int64_t n) { return n - 1 - i; }, of_rows);
+    add(
+        fmt::format("neighbouring {}s exchange their scales", what),
+        [](int64_t i, int64_t n) { return std::min(i ^ 1, n - 1); }, of_rows);
+  }
+  add_placed(catalogue, scale_layout, "the other operand's scales are read", Rarity::usual,
+             [&](const Grid& grid) {
+               const auto& other = catalogue.subject().operand(1 - grid.side).scales();
+               if (!other || size_of(other->dtype()) != size_of(grid.dense.dtype())) return Change();
+               return Change{grid.read_rows(*other, grid.cols).apply};
+             });
+}
+
+void add_strides(Catalogue& catalogue) {
+  std::set<int64_t> strides = {0, 1};
+  std::set<int64_t> padded;
+  for (int side = 0; side < 2; ++side) {
+    if (!catalogue.subject().operand(side).scales()) continue;
+    const int64_t cols = Grid{catalogue, side}.cols;
+    for (int64_t stride = std::max<int64_t>(cols - 8, 0); stride <= cols + 8; ++stride)
+      strides.insert(stride);
+    strides.insert({cols / 4, cols / 2, 2 * cols, 4 * cols, Grid{catalogue, side}.rows});
+    for (const int64_t unit : {1, 4, 8, 16, 32}) padded.insert(round_up(cols, unit));
+  }
+  strides.insert(padded.begin(), padded.end());
+  for (const int64_t stride : strides) {
+    const Rarity rarity = stride == 0               ? Rarity::typical
+                          : padded.contains(stride) ? Rarity::usual
+                                                    : Rarity::rare;
+    const auto detail = stride == 0 ? "every row takes the scales of the first"
+                                    : fmt::format("rows of scales are taken to be {} apart", stride);
+    add_placed(catalogue, scale_stride, detail, rarity, [&](const Grid& grid) {
+      const Catalogue::Buffer buffer = catalogue.scale_buffer(grid.side);
+      if (stride == buffer.row_stride) return Change();
+      Change change = grid.read(buffer.memory, [stride, offset = buffer.offset](int64_t r, int64_t c) {
+        return offset + r * stride + c;
+      });
+      if (grid.rows == 1) change.inert = "its scales are a single row";
+      return change;
+    });
+  }
+  // The file has dense scales, but the kernel's buffer had padded rows.
+  for (const int64_t stride : padded) {
+    add_placed(catalogue, scale_stride, fmt::format("rows of scales padded to {} are read as dense", stride),
+               Rarity::rare, [&](const Grid& grid) {
+                 if (stride <= grid.cols || grid.rows == 1) return Change();
+                 return grid.read_rows(rearranged(grid, grid.rows * stride,
+                                                  [=](int64_t r, int64_t c) { return r * stride + c; }),
+                                       grid.cols);
+               });
+  }
+}
+
+// The scale of element (row, k) is looked for in scale row row / tile_rows, at column(k).
+Change regrouped(const Grid& grid, int64_t tile_rows, int64_t granule,
+                 const std::function<int64_t(int64_t)>& column) {
+  const Catalogue::Buffer buffer = grid.catalogue.scale_buffer(grid.side);
+  const auto address = [=, rows = grid.operand.rows(), size = grid.rows * buffer.row_stride](int64_t row,
+                                                                                             int64_t k) {
+    return buffer.offset + row / rows * size + row % rows / tile_rows * buffer.row_stride + column(k);
+  };
+  return grid.fetched({buffer.memory, address, granule});
+}
+
+void add_blocks(Catalogue& catalogue) {
+  const int64_t k_count = catalogue.subject().k_count();
+  for (const int64_t width :
+       {int64_t{16}, int64_t{32}, int64_t{64}, int64_t{128}, int64_t{256}, kMaxElements}) {
+    const auto detail = width == kMaxElements ? "a row's first scale is used for all of it"
+                                              : fmt::format("the scale steps every {} k", width);
+    add_placed(catalogue, scale_block, detail,
+               width == 64    ? Rarity::typical
+               : width <= 128 ? Rarity::usual
+                              : Rarity::rare,
+               [&](const Grid& grid) {
+                 if (width == grid.operand.tile().cols) return Change();
+                 return regrouped(grid, grid.operand.tile().rows, std::min<int64_t>(width, kBlock),
+                                  [=](int64_t k) { return k / width; });
+               });
+  }
+  for (const int64_t tile : {64, 128, 256}) {
+    const auto add = [&](const std::string& detail, bool restarts) {
+      add_placed(catalogue, scale_block, detail, Rarity::rare, [&](const Grid& grid) {
+        const Tile own = grid.operand.tile();
+        if (tile <= own.cols) return Change();
+        return regrouped(grid, own.rows, kBlock,
+                         [=](int64_t k) { return (restarts ? k % tile : k / tile * tile) / own.cols; });
+      });
+    };
+    add(fmt::format("each K tile of {} uses only its first scale", tile), false);
+    add(fmt::format("the scales do not advance from one K tile of {} to the next", tile), true);
+  }
+  for (const int64_t height : {1, 32, 128}) {
+    add_placed(catalogue, scale_block, fmt::format("the scale steps every {} rows", height), Rarity::rare,
+               [&](const Grid& grid) {
+                 const Tile own = grid.operand.tile();
+                 return height == own.rows
+                            ? Change()
+                            : regrouped(grid, height, kBlock, [=](int64_t k) { return k / own.cols; });
+               });
+  }
+  for (const int64_t ranks : {2, 3, 4, 6, 8, 16}) {
+    if (k_count % ranks != 0) continue;
+    const int64_t shard = k_count / ranks;
+    const auto detail = fmt::format("blocks start anew in each of {} shards of {} k", ranks, shard);
+    add_placed(catalogue, shard_cuts_block, detail, Rarity::rare, [&](const Grid& grid) {
+      const Tile own = grid.operand.tile();
+      if (shard % own.cols == 0) return Change();
+      return regrouped(grid, own.rows, std::gcd(shard, kBlock),
+                       [=](int64_t k) { return k / shard * shard / own.cols + k % shard / own.cols; });
+    });
+  }
+}
+
+// The scales mean `value`. `inert` says why, should that change none of the bytes that are there.
+Change revalued(const Catalogue& catalogue, int side, const std::function<double(uint32_t)>& value,
+                const std::string& inert) {
+  const std::vector<int64_t>& counts = catalogue.census(side).scale_bytes;
+  if (counts.empty()) return {};
+  bool changes = false;
+  for (uint32_t byte = 0; byte < counts.size(); ++byte) {
+    const double right = catalogue.subject().right.operands[side].scale_value(byte);
+    changes |= counts[byte] > 0 && right != value(byte) && !(std::isnan(right) && std::isnan(value(byte)));
+  }
+  return {[value](OperandReading& reading) { reading.scale_value = value; }, changes ? "" : inert};
+}
+
+void add_byte_values(Catalogue& catalogue) {
+  const auto add = [&](FaultKind kind, const std::string& detail, Rarity rarity,
+                       const std::function<double(uint32_t)>& value, const std::string& inert) {
+    catalogue.add_for_operands(kind, detail, kScaleValue, rarity,
+                               [&](int side) { return revalued(catalogue, side, value, inert); });
+  };
+  for (const ScaleDecode how :
+       {ScaleDecode::flush, ScaleDecode::shift, ScaleDecode::exp2, ScaleDecode::ocp}) {
+    if (how == catalogue.subject().source.options.scale_decode) continue;
+    const auto detail = fmt::format("the bytes 0 and 255 are read as {} and {}, as under --scale-decode {}",
+                                    scale_value(E8m0::least, how) == 0 ? "0" : "2^-127",
+                                    std::isnan(scale_value(E8m0::nan, how)) ? "NaN" : "Inf", name(how));
+    add(scale_decode, detail, Rarity::typical, e8m0_values(how), "it has no scale byte 0 or 255");
+  }
+  add(
+      scale_as_number, "the scale byte is used as a number", Rarity::typical,
+      [](uint32_t byte) { return byte; }, "");
+  add(
+      scale_ignored, "the scales are not applied", Rarity::typical, [](uint32_t) { return 1; },
+      "its scales are all 1");
+  add(
+      scale_bias, "the scales divide instead of multiplying", Rarity::rare,
+      [](uint32_t byte) { return std::ldexp(1.0, 127 - static_cast<int>(byte)); }, "its scales are all 1");
+  catalogue.add_for_operands(special_code, "the scale byte 134 is read as NaN, since it decodes to 128",
+                             kScaleValue, Rarity::rare,
+                             [&](int side) { return scale_as_nan(catalogue, side, 134); });
+}
+
+// Four f32 scales packed into a word by shifts alone, so that each one's mantissa spills into the byte below.
+Tensor spilled_bytes(const Tensor& scales) {
+  Tensor bytes(DType::u8, scales.shape());
+  const auto from = scales.view<uint32_t>();
+  const auto to = bytes.edit();
+  for (int64_t i = 0; i < scales.size(); ++i) {
+    const int64_t col = i % scales.cols();
+    uint32_t byte = 0;
+    for (int64_t j = 0; col % 4 + j < 4 && col + j < scales.cols(); ++j)
+      byte |= j < 3 ? from[i + j] >> (23 - 8 * j) : from[i + j] << 1;
+    to[i] = byte & 0xFF;
+  }
+  return bytes;
+}
+
+void add_float_values(Catalogue& catalogue) {
+  const auto add = [&](FaultKind kind, const std::string& detail, uint32_t parts, Rarity rarity,
+                       const std::function<Change(const Tensor&)>& change) {
+    catalogue.add_for_operands(kind, detail, parts, rarity, [&](int side) {
+      const ScaledTensor& operand = catalogue.subject().operand(side);
+      return operand.has_f32_scales() ? change(*operand.scales()) : Change();
+    });
+  };
+  const auto add_value = [&](FaultKind kind, const std::string& detail, Rarity rarity,
+                             const std::function<double(uint32_t)>& value) {
+    add(kind, detail, kScaleValue, rarity,
+        [&](const Tensor&) { return Change{[=](OperandReading& r) { r.scale_value = value; }}; });
+  };
+  constexpr uint32_t kMantissa = (1 << 23) - 1;
+  add_value(scale_ignored, "the scales are not applied", Rarity::typical, [](uint32_t) { return 1; });
+  add_value(scale_bias, "the scales divide instead of multiplying", Rarity::rare,
+            [](uint32_t bits) { return 1.0 / float_of(bits); });
+  add_value(scale_rounded,
+            "the scales are raised to powers of two, but the codes were made for the unrounded ones",
+            Rarity::typical, [](uint32_t bits) { return float_of((bits + kMantissa) & ~kMantissa); });
+  add_value(scale_rounded, "only the exponents of the scales are used", Rarity::usual,
+            [](uint32_t bits) { return float_of(bits & ~kMantissa); });
+  add(scale_spill, "scales are packed as e8m0 by shifts, and mantissa bits spill into the neighbouring byte",
+      kScalePlace | kScaleValue, Rarity::usual, [](const Tensor& scales) {
+        return Change{[bytes = Memory(spilled_bytes(scales))](OperandReading& reading) {
+          reading.scales.memory = bytes;
+          reading.scale_value = e8m0_values(ScaleDecode::ocp);
+        }};
+      });
+}
+
+}  // namespace
+
+Change scale_as_nan(const Catalogue& catalogue, int side, uint32_t byte) {
+  const auto right = catalogue.subject().right.operands[side].scale_value;
+  return revalued(
+      catalogue, side, [=](uint32_t bits) { return bits == byte ? std::nan("") : right(bits); },
+      "that byte does not occur");
+}
+
+void add_scale_faults(Catalogue& catalogue) {
+  add_transposed(catalogue);
+  add_permutations(catalogue);
+  add_strides(catalogue);
+  add_blocks(catalogue);
+  add_byte_values(catalogue);
+  add_float_values(catalogue);
+}
+
+}  // namespace mxref

@@ -1,0 +1,163 @@
+#include "verify/diff/trial.h"
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+
+namespace mxref {
+namespace {
+
+// A reading that leaves outputs unjudged must still put right this many.
+constexpr int64_t kLeastRepaired = 16;
+
+bool is_unwritten(const Reading& reading, int64_t element) {
+  return reading.unwritten && (*reading.unwritten)[element];
+}
+
+// Whether rounding the scaled elements to `format` can change any.
+bool may_round(const ScaledTensor& operand, Format format, bool narrow_scale) {
+  const FormatSpec own = spec(operand.format());
+  const FormatSpec wide = spec(format);
+  if (operand.has_f32_scales() || own.mantissa_bits > wide.mantissa_bits) return true;
+  int least = 0;
+  int most = 0;
+  if (operand.scales()) {
+    const auto [low, high] = std::ranges::minmax(operand.scales()->view<E8m0>());
+    least = exponent_of(low);
+    most = exponent_of(high);
+  }
+  return most + own.max_exponent() > wide.max_exponent() ||
+         least + std::min(own.min_exponent() - own.mantissa_bits, narrow_scale ? 0 : INT32_MAX) <
+             wide.min_exponent() - wide.mantissa_bits;
+}
+
+}  // namespace
+
+std::vector<int64_t> largest_shares(std::span<const float> shares, size_t count) {
+  std::vector<int64_t> largest;
+  float least = 0;
+  for (int64_t i = 0; i < std::ssize(shares); ++i) {
+    if (shares[i] <= least) continue;
+    largest.insert(std::ranges::find_if(largest, [&](int64_t other) { return shares[other] < shares[i]; }),
+                   i);
+    if (largest.size() > count) largest.pop_back();
+    if (largest.size() == count) least = shares[largest.back()];
+  }
+  return largest;
+}
+
+std::vector<Variant> widened_variants(const Subject& subject) {
+  const bool f16 = subject.operand(0).format() == Format::f16 || subject.operand(1).format() == Format::f16;
+  std::vector<Variant> variants;
+  const auto add = [&](Format format, bool narrow_scale) {
+    if (!may_round(subject.operand(0), format, narrow_scale) &&
+        !may_round(subject.operand(1), format, narrow_scale))
+      return;
+    variants.push_back(
+        {fmt::format("{} rounded to {}", narrow_scale ? "scales and operands" : "operands", name(format)),
+         [=](Reading& reading) { reading.widened = format, reading.narrow_scale = narrow_scale; }});
+  };
+  add(Format::bf16, false);
+  if (f16) add(Format::f16, false), add(Format::f16, true);
+  add(Format::f32, false);
+  return variants;
+}
+
+Trial::Trial(const Subject& subject, const Tensor& shares)
+    : subject_(subject), shares_(shares.view<float>()), worst_(largest_shares(shares_, 4)) {
+  for (int64_t i = 0; i < subject.size(); ++i) {
+    if (is_wrong(i)) wrong_.push_back(i);
+  }
+  std::erase_if(worst_, [&](int64_t element) { return !is_wrong(element); });
+  for (const int64_t element : some_wrong(24)) probes_.push_back(probe(element));
+  for (const int64_t element : scatter(subject.size(), 16)) probes_.push_back(probe(element));
+  // A NaN fits too many readings to refute them early.
+  std::ranges::stable_partition(probes_,
+                                [&](const Probe& p) { return std::isfinite(subject.value(p.element)); });
+}
+
+std::vector<int64_t> Trial::some_wrong(int64_t count) const {
+  std::vector<int64_t> elements = worst_;
+  for (const int64_t i : scatter(std::ssize(wrong_), count)) {
+    if (std::ranges::find(worst_, wrong_[i]) == worst_.end()) elements.push_back(wrong_[i]);
+  }
+  elements.resize(std::min<size_t>(elements.size(), count));
+  return elements;
+}
+
+Trial::Probe Trial::probe(int64_t element) const {
+  if (!is_wrong(element)) return {element, 0};
+  const Reading& right = subject_.right;
+  return {element, fit(subject_, right, expect(subject_, right, element), subject_.value(element)).excess};
+}
+
+Trial::Screen Trial::screen(const Reading& reading) const {
+  int judged = 0;
+  int unjudged = 0;
+  int closer = 0;
+  for (const Probe& probe : probes_) {
+    if (is_unwritten(reading, probe.element)) continue;
+    const Expectation expected = expect(subject_, reading, probe.element);
+    if (expected.outside && !reading.outside) {
+      ++unjudged;
+      continue;
+    }
+    const Fit found = fit(subject_, reading, expected, subject_.value(probe.element));
+    if (!found.fits()) return expected.outside ? Screen::fails_by_outside : Screen::fails;
+    if (!is_wrong(probe.element)) continue;
+    ++judged;
+    closer += found.excess <= probe.excess / 2 ? 1 : 0;
+  }
+  // Just getting under the bound is no explanation: the reading must take away most of the error.
+  return 2 * closer >= judged && (unjudged == 0 || judged > 0) ? Screen::fits : Screen::fails;
+}
+
+std::optional<Reading> Trial::screened(Reading reading) const {
+  for (const std::optional<uint32_t> outside : {std::optional(0U), {127U}, {255U}, {}}) {
+    reading.outside = outside;
+    const Screen result = screen(reading);
+    if (result == Screen::fits) return reading;
+    if (result == Screen::fails) break;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> Trial::explains(const Reading& reading) {
+  // Each round either decides, or finds an element that rules out what the screen chose.
+  while (const std::optional<Reading> chosen = screened(reading)) {
+    std::atomic<int64_t> refuting = -1;
+    std::atomic<int64_t> outside = 0;
+    std::atomic<int64_t> repaired = 0;
+    expect_all(subject_, *chosen, [&](int64_t element, std::span<const Expectation> row) {
+      int64_t row_outside = 0;
+      int64_t row_repaired = 0;
+      for (const Expectation& expected : row) {
+        const bool judged = !is_unwritten(reading, element) && (chosen->outside || !expected.outside);
+        if (judged && !fit(subject_, *chosen, expected, subject_.value(element)).fits()) {
+          refuting = element;
+          return false;
+        }
+        row_outside += expected.outside ? 1 : 0;
+        row_repaired += judged && is_wrong(element) ? 1 : 0;
+        ++element;
+      }
+      outside += row_outside;
+      repaired += row_repaired;
+      return true;
+    });
+    if (refuting >= 0) {
+      const bool known = std::ranges::find(probes_, refuting.load(), &Probe::element) != probes_.end();
+      if (known) break;
+      probes_.insert(probes_.begin(), probe(refuting));
+      continue;
+    }
+    if (outside == 0) return "";
+    if (chosen->outside)
+      return fmt::format(", with the scale byte {} past the buffer's end", *chosen->outside);
+    if (repaired < kLeastRepaired) break;
+    return fmt::format("; {} outputs then depend on memory that is not in the file", outside.load());
+  }
+  return std::nullopt;
+}
+
+}  // namespace mxref

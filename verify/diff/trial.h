@@ -1,0 +1,60 @@
+// Decides whether a reading explains an output: first on a few elements, then on all of them.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "verify/diff/bound.h"
+
+namespace mxref {
+
+class Trial {
+ public:
+  // `shares` are those of the right reading, and some exceed 1.
+  Trial(const Subject& subject, const Tensor& shares);
+
+  const Subject& subject() const { return subject_; }
+  bool is_wrong(int64_t element) const { return shares_[element] > 1; }
+  // The elements that the right reading does not explain.
+  const std::vector<int64_t>& wrong() const { return wrong_; }
+  // Up to `count` of those, scattered; the worst come first.
+  std::vector<int64_t> some_wrong(int64_t count) const;
+  // Whether so many outputs are wrong that one of thousands of guesses will not fit them by chance.
+  bool is_ample() const { return wrong_.size() >= 12; }
+
+  // Whether the probed elements fit, with something in the memory past the buffers. Safe from several
+  // threads.
+  bool may_explain(const Reading& reading) const { return screened(reading).has_value(); }
+
+  // Nothing if the reading leaves any output unexplained; else what should be said with it, often nothing.
+  std::optional<std::string> explains(const Reading& reading);
+
+ private:
+  struct Probe {
+    int64_t element;
+    double excess;  // Under the right reading; 0 if it fits there.
+  };
+  enum class Screen : uint8_t { fits, fails, fails_by_outside };
+
+  Screen screen(const Reading& reading) const;
+  std::optional<Reading> screened(Reading reading) const;
+  Probe probe(int64_t element) const;
+
+  const Subject& subject_;
+  std::span<const float> shares_;
+  std::vector<int64_t> wrong_;
+  std::vector<int64_t> worst_;
+  std::vector<Probe> probes_;
+};
+
+// The elements of the largest `count` of `shares` that are above zero, largest first.
+std::vector<int64_t> largest_shares(std::span<const float> shares, size_t count);
+
+// The other arithmetics that are right, but have another exact sum than the case's own.
+struct Variant {
+  std::string name;
+  std::function<void(Reading&)> apply;
+};
+std::vector<Variant> widened_variants(const Subject& subject);
+
+}  // namespace mxref

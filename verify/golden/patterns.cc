@@ -1,0 +1,196 @@
+#include "verify/golden/patterns.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "reference/dequantize.h"
+#include "reference/parallel.h"
+#include "reference/quantize.h"
+#include "reference/random.h"
+
+namespace mxref {
+namespace {
+
+// Hopper's fp8 unit, the narrowest, holds integers below 2^14. A product of exact_sums is at most 4 * 3 * 4.
+constexpr int64_t kMaxExactTerms = (1 << 14) / 48 - 1;
+
+constexpr float power_of_two(int64_t exponent) {
+  return float_of(static_cast<uint32_t>(exponent + 127) << 23);
+}
+
+// Every random choice has a stream of its own, named by its purpose and place, so threads do not matter.
+enum class Draw : uint8_t { values, tile, row, addend };
+Random stream(uint64_t seed, Draw draw, int side, int64_t row, int64_t col = 0) {
+  return Random(Random(seed, 2 * static_cast<int>(draw) + side).next() + row, col);
+}
+
+struct Generator {
+  Pattern pattern;
+  uint64_t seed;
+  int side;
+  int64_t rows;
+  int64_t k_count;
+  OperandSpec operand;
+  int reach;       // extreme_scales moves magnitudes by up to 2^reach,
+  int64_t stripe;  // in stripes of this many k.
+
+  int64_t tile_draw(int64_t row, int64_t block, int64_t least, int64_t most) const {
+    const Tile tile = operand.tile;
+    return stream(seed, Draw::tile, side, row / tile.rows, block * kBlock / tile.cols).between(least, most);
+  }
+
+  // Of each four stripes, one is tiny in a and huge in b, and one the other way round.
+  bool is_tiny(int64_t k) const { return k / stripe % 4 == 2 * side; }
+  bool is_huge(int64_t k) const { return k / stripe % 4 == 2 - 2 * side; }
+
+  void fill_exact(int64_t row, int64_t block, float* values) const {
+    Random random = stream(seed, Draw::values, side, row, block);
+    const int64_t base = stream(seed, Draw::row, side, row / operand.tile.rows).between(-2, 0);
+    const float unit = power_of_two(base + tile_draw(row, block, 0, 2));
+    const int64_t gap = side == 0 ? ceil_div(k_count, kMaxExactTerms) : 1;
+    for (int i = 0; i < kBlock; ++i) {
+      const int64_t k = block * kBlock + i;
+      const bool kept =
+          gap == 1 || stream(seed, Draw::row, side, row, 1 + k / gap).between(0, gap - 1) == k % gap;
+      const int64_t size = random.between(1, side == 0 ? 1 : 3);
+      const int64_t sign = 2 * random.between(0, 1) - 1;
+      values[i] = kept ? static_cast<float>(sign * size) * unit : 0;
+    }
+  }
+
+  void fill(int64_t row, int64_t block, float* values) const {
+    if (pattern == Pattern::exact_sums) return fill_exact(row, block, values);
+    const int64_t mirror = k_count / kBlock - 1 - block;
+    const bool paired =
+        pattern == Pattern::cancellation && block != mirror && std::min(block, mirror) % 3 != 1;
+    const int64_t source = paired ? std::min(block, mirror) : block;
+    float factor = pattern == Pattern::gaussian ? 1 : power_of_two(tile_draw(row, source, -3, 3));
+    if (paired) factor *= side == 1 && source != block ? -8 : 8;
+    if (pattern == Pattern::extreme_scales && is_tiny(block * kBlock)) factor *= power_of_two(-reach - 2);
+    if (pattern == Pattern::extreme_scales && is_huge(block * kBlock)) factor *= power_of_two(reach);
+    if (pattern == Pattern::zero_blocks) {
+      // Multiplying by zero keeps the signs, so half of these are -0.
+      if (tile_draw(row + rows * operand.tile.rows, block, 0, 2) == 0 || row % 8 == 5) factor = 0;
+    }
+    Random random = stream(seed, Draw::values, side, row, source);
+    for (int i = 0; i < kBlock; ++i) values[i] = random.bell() * factor;
+  }
+
+  // As bf16, cut toward zero.
+  Tensor values() const {
+    Tensor tensor(DType::bf16, {rows, k_count});
+    const int64_t band = ceil_div(1 << 15, k_count);
+    parallel_for("making inputs", ceil_div(rows, band),
+                 [&, to = tensor.edit<uint16_t>()](int64_t index, int) {
+                   for (int64_t row = index * band; row < std::min(rows, (index + 1) * band); ++row) {
+                     for (int64_t block = 0; block < k_count / kBlock; ++block) {
+                       float block_values[kBlock];
+                       fill(row, block, block_values);
+                       for (int i = 0; i < kBlock; ++i)
+                         to[row * k_count + block * kBlock + i] = bits_of(block_values[i]) >> 16;
+                     }
+                   }
+                 });
+    return tensor;
+  }
+
+  // What no quantizer gives: rows of subnormal codes, and the largest scale.
+  void add_extremes(Tensor& codes, std::optional<Tensor>& scales) const {
+    const FormatSpec f = spec(operand.format);
+    if (f.bits() > 8) return;
+    const uint32_t subnormal = (f.sign_bit() | ((1U << f.mantissa_bits) - 1)) * (f.bits() == 4 ? 0x11 : 1);
+    for (int64_t row = 3; row < rows; row += 8) {
+      for (uint8_t& byte : codes.edit().subspan(row * codes.cols(), codes.cols())) byte &= subnormal;
+    }
+    if (reach < 100) return;
+    const auto bytes = scales->edit<E8m0>();
+    for (int64_t i = 0; i < scales->size(); ++i) {
+      const int64_t row = i / scales->cols();
+      const int64_t k = i % scales->cols() * operand.tile.cols;
+      if (is_huge(k) && row % 8 == 6) bytes[i] = E8m0::largest;
+      if (is_tiny(k) && row % 2 == 0) bytes[i] = E8m0::least;
+    }
+  }
+
+  // Of each 16 rows, the second gets a NaN code, the sixth a NaN scale and the tenth an Inf, where these
+  // exist.
+  void add_nans(Tensor& codes, std::optional<Tensor>& scales) const {
+    const FormatSpec f = spec(operand.format);
+    const auto pick = [&](const Tensor& tensor, int64_t row) {
+      return row * tensor.cols() + stream(seed, Draw::row, side, row).between(0, tensor.cols() - 1);
+    };
+    const auto put = [&](int64_t row, uint32_t code) {
+      if (f.bits() == 8) codes.edit()[pick(codes, row)] = code;
+      if (f.bits() == 16) codes.edit<uint16_t>()[pick(codes, row)] = code;
+    };
+    for (int64_t row = 1; row < rows; row += 16) put(row, f.nan_code());
+    for (int64_t row = 9; row < rows && f.specials == Specials::ieee; row += 16)
+      put(row, f.largest_code() + 1);
+    for (int64_t row = 5; scales && row < scales->rows(); row += 16) {
+      if (operand.f32_scales) {
+        scales->edit<uint32_t>()[pick(*scales, row)] = spec(Format::f32).nan_code();
+      } else {
+        scales->edit<E8m0>()[pick(*scales, row)] = E8m0::nan;
+      }
+    }
+  }
+};
+
+// f16 and the rule for f32 scales have less range than e8m0 and bf16.
+int reach_of(const OperandSpec& operand) {
+  return operand.format == Format::f16 ? 6 : operand.f32_scales ? 16 : 118;
+}
+
+}  // namespace
+
+Names<Pattern> names_of(Pattern) {
+  using enum Pattern;
+  static constexpr Name<Pattern> kRows[] = {{varied, "varied"},
+                                            {exact_sums, "exact-sums"},
+                                            {exact_sums, "exact"},
+                                            {cancellation, "cancellation"},
+                                            {extreme_scales, "extreme-scales"},
+                                            {zero_blocks, "zero-blocks"},
+                                            {nans, "nans"},
+                                            {gaussian, "gaussian"}};
+  return {"pattern", kRows};
+}
+
+ScaledTensor make_operand(Pattern pattern, uint64_t seed, int side, int64_t rows, int64_t k_count,
+                          const OperandSpec& operand, const OperandSpec& partner) {
+  const Generator generator{pattern,
+                            seed,
+                            side,
+                            rows,
+                            k_count,
+                            operand,
+                            std::min(reach_of(operand), reach_of(partner)),
+                            std::lcm(operand.tile.cols, partner.tile.cols)};
+  Tensor codes = generator.values();
+  std::optional<Tensor> scales;
+  if (spec(operand.format).bits() == 16) {
+    codes = cast(codes, operand.format);
+  } else {
+    const bool any_scale = operand.f32_scales && pattern != Pattern::exact_sums;
+    ScaledTensor quantized =
+        quantize(codes, {operand.format, operand.tile, any_scale ? ScaleRule::vllm_f32 : ScaleRule::rceil});
+    if (operand.f32_scales) quantized = upcast_scales(quantized);
+    codes = quantized.codes();
+    scales = quantized.scales();
+  }
+  if (pattern == Pattern::extreme_scales) generator.add_extremes(codes, scales);
+  if (pattern == Pattern::nans) generator.add_nans(codes, scales);
+  return {codes, scales, {operand.format, scales ? std::optional(operand.tile) : std::nullopt}};
+}
+
+Tensor make_addend(Pattern pattern, uint64_t seed, int which, const Shape& shape) {
+  Tensor tensor(DType::f32, shape);
+  Random random = stream(seed, Draw::addend, which, 0);
+  for (float& value : tensor.edit<float>()) {
+    // For exact_sums, a multiple of every output's unit that is no larger than a product.
+    value = pattern == Pattern::exact_sums ? static_cast<float>(random.between(-1, 1)) : 16 * random.bell();
+  }
+  return tensor;
+}
+
+}  // namespace mxref
