@@ -1,34 +1,12 @@
-#include <unistd.h>
-
-#include <chrono>
 #include <csignal>
 #include <cstdio>
 
 #include "cli/command.h"
 #include "reference/parallel.h"
+#include "reference/progress_line.h"
 
 namespace mxref::cli {
 namespace {
-
-// Shows a job on the terminal once it has taken a second, and wipes the line when the job ends.
-class ProgressLine {
- public:
-  void operator()(std::string_view what, int64_t done, int64_t total) {
-    const auto now = std::chrono::steady_clock::now();
-    if (done >= total) {
-      if (std::exchange(shown_, false)) std::fputs(kWipe, stderr);
-    } else if (now >= next_) {
-      fmt::print(stderr, "{}{}: {}%", kWipe, printable(what), 100 * done / total);
-      next_ = now + std::chrono::milliseconds(100);
-      shown_ = true;
-    }
-  }
-
- private:
-  static constexpr const char* kWipe = "\r\x1b[K";
-  std::chrono::steady_clock::time_point next_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-  bool shown_ = false;
-};
 
 int run_program(int argc, char** argv) {
   CLI::App program("Bit-exact references, differential tests and HBM traffic for MX matrix products.",
@@ -39,8 +17,7 @@ int run_program(int argc, char** argv) {
   add_tensor_commands(program);
   add_verify_commands(program);
 
-  std::optional<ProgressListener> progress;
-  if (isatty(STDERR_FILENO) != 0) progress.emplace(ProgressLine());
+  const ProgressListener progress(ProgressLine{});
   int status = 0;
   try {
     program.parse(argc, argv);

@@ -1,6 +1,7 @@
 #include "reference/parallel.h"
 
 #include <omp.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <atomic>
@@ -16,6 +17,10 @@ thread_local ProgressListener* listener = nullptr;
 thread_local Progress* outermost_job = nullptr;
 std::atomic<int> chosen_threads =
     0;  // Kept apart from OpenMP's own setting, which the host program may share.
+
+// OpenMP's threads do not survive a fork, and a child that waits for them hangs.
+bool forked = false;
+[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { forked = true; });
 
 }  // namespace
 
@@ -52,7 +57,7 @@ void parallel_for(std::string_view what, int64_t count, const std::function<void
     }
   };
   const auto threads = static_cast<int>(std::min<int64_t>(count, max_threads));
-  if (threads <= 1) {
+  if (threads <= 1 || forked) {
     work(0);
   } else {
 #pragma omp parallel num_threads(threads)

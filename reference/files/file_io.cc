@@ -81,8 +81,10 @@ void write_file(const fs::path& path, std::span<const std::string_view> pieces) 
   Descriptor file(open(target.parent_path().c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666));
   const std::string handle = fmt::format("/proc/self/fd/{}", file.number);
   const bool nameless = access(handle.c_str(), F_OK) == 0;
-  if (!nameless)
-    close(std::exchange(file.number, open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)));
+  if (!nameless) {
+    close(file.number);
+    file.number = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  }
   require(file.number >= 0, "write", path);
   try {
     if (exists) fchmod(file.number, old.st_mode & 0777);

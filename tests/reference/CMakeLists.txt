@@ -1,2 +1,2 @@
 find_library(MPFR_LIBRARY mpfr REQUIRED)
-mxref_test(reference hwy::hwy mxref_simd_options ${MPFR_LIBRARY})
+mxref_test(reference mxref_verify hwy::hwy mxref_simd_options ${MPFR_LIBRARY})

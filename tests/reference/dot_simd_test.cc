@@ -40,28 +40,6 @@ DotOptions random_options(Random& random, Target target) {
           .fp16_ovfl = random.between(0, 7) == 0};
 }
 
-// The second half of K repeats the first, with a's signs turned and a few codes changed.
-void make_cancel(Random& random, ScaledTensor& operand, bool negate) {
-  const Format format = operand.format();
-  const int64_t half = operand.cols() / 64 * 32;
-  std::vector<uint32_t> codes = unpack_codes(format, operand.codes());
-  for (size_t i = 0; i < codes.size(); ++i) {
-    const int64_t k = i % operand.cols();
-    if (k < half || k >= 2 * half || random.between(0, 299) == 0) continue;
-    const bool has_sign = negate && !decode(format, codes[i - half]).is_zero();
-    codes[i] = codes[i - half] ^ (has_sign ? spec(format).sign_bit() : 0);
-  }
-  std::optional<Tensor> scales = operand.scales();
-  if (scales && operand.tile().cols == kBlock) {
-    const int64_t size = size_of(scales->dtype());
-    for (int64_t start = 0; start < scales->size_bytes(); start += scales->cols() * size) {
-      uint8_t* row = &scales->edit()[start];
-      std::copy_n(row, half / kBlock * size, row + half / kBlock * size);
-    }
-  }
-  operand = {pack_codes(format, operand.shape(), codes), scales, {format, operand.tile()}};
-}
-
 Tensor random_addend(Random& random, const Shape& shape) {
   const Codes codes = pick(random, {Codes::gaussian, Codes::uniform, Codes::sparse, Codes::nonfinite});
   return random_operand(random, shape, {pick(random, {Format::f32, Format::bf16}), codes, DType::e8m0, 1, 0})
@@ -107,10 +85,7 @@ TEST_CASE("dot equals its definition for random formats, scales, options and rag
       return shape;
     };
     DotInputs inputs{random_operand(random, batched(m, k), a), random_operand(random, batched(n, k), b)};
-    if (random.between(0, 3) == 0) {
-      make_cancel(random, inputs.a, true);
-      make_cancel(random, inputs.b, false);
-    }
+    if (random.between(0, 3) == 0) make_cancel(random, inputs);
     if (random.between(0, 2) == 0) inputs.acc = random_addend(random, batched(m, n));
     if (random.between(0, 3) == 0) inputs.bias = random_addend(random, {n});
     check_against_definition(inputs, options, seed);

@@ -22,6 +22,27 @@ uint32_t random_code(Random& random, Format format, Codes kind) {
   return decode(format, sign | magnitude).is_nan() ? 0 : sign | magnitude;
 }
 
+void repeat_first_half(Random& random, ScaledTensor& operand, bool negate) {
+  const Format format = operand.format();
+  const int64_t half = operand.cols() / 64 * 32;
+  std::vector<uint32_t> codes = unpack_codes(format, operand.codes());
+  for (size_t i = 0; i < codes.size(); ++i) {
+    const int64_t k = i % operand.cols();
+    if (k < half || k >= 2 * half || random.between(0, 299) == 0) continue;
+    const bool has_sign = negate && !decode(format, codes[i - half]).is_zero();
+    codes[i] = codes[i - half] ^ (has_sign ? spec(format).sign_bit() : 0);
+  }
+  std::optional<Tensor> scales = operand.scales();
+  if (scales && operand.tile().cols == kBlock) {
+    const int64_t size = size_of(scales->dtype());
+    for (int64_t start = 0; start < scales->size_bytes(); start += scales->cols() * size) {
+      uint8_t* row = &scales->edit()[start];
+      std::copy_n(row, half / kBlock * size, row + half / kBlock * size);
+    }
+  }
+  operand = {pack_codes(format, operand.shape(), codes), scales, {format, operand.tile()}};
+}
+
 }  // namespace
 
 Tensor pack_codes(Format format, Shape shape, const std::vector<uint32_t>& codes) {
@@ -62,6 +83,11 @@ ScaledTensor random_operand(Random& random, const Shape& shape, const OperandSpe
     }
   }
   return {pack_codes(operand.format, shape, codes), scales, {operand.format, operand.tile}};
+}
+
+void make_cancel(Random& random, DotInputs& inputs) {
+  repeat_first_half(random, inputs.a, true);
+  repeat_first_half(random, inputs.b, false);
 }
 
 std::string first_difference(const Tensor& actual, const Tensor& expected) {

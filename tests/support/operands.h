@@ -1,8 +1,8 @@
 // Seeded operands that reach the corners of the arithmetic.
 #pragma once
 
+#include "reference/dot.h"
 #include "reference/random.h"
-#include "reference/scaled_tensor.h"
 
 namespace mxref::test {
 
@@ -23,6 +23,9 @@ struct OperandSpec {
 };
 
 ScaledTensor random_operand(Random& random, const Shape& shape, const OperandSpec& operand);
+
+// Makes the second half of K take back the first, but for a few codes.
+void make_cancel(Random& random, DotInputs& inputs);
 
 // One code for each element of `shape`, as the format stores them.
 Tensor pack_codes(Format format, Shape shape, const std::vector<uint32_t>& codes);
