@@ -1,3 +1,7 @@
 add_executable(mxref_rates rates.cc)
 mxref_compile_options(mxref_rates)
 target_link_libraries(mxref_rates PRIVATE mxref_reference)
+
+add_executable(mxref_device_rates device.cc)
+mxref_compile_options(mxref_device_rates)
+target_link_libraries(mxref_device_rates PRIVATE mxref_verify)

@@ -16,6 +16,7 @@ int run_program(int argc, char** argv) {
   program.require_subcommand(0, 1);
   add_tensor_commands(program);
   add_verify_commands(program);
+  add_device_commands(program);
 
   const ProgressListener progress(ProgressLine{});
   int status = 0;

@@ -1,15 +1,130 @@
 #include "device/dot.h"
 
-namespace mxref {
+#include "device/launch.h"
+#include "device/memory.h"
+#include "reference/dequantize.h"
+#include "reference/parallel.h"
 
-DeviceKind dot_device(DeviceKind kind, Target) {
-  if (kind == DeviceKind::hip || kind == DeviceKind::cuda) fail("this build has no {} back end", name(kind));
-  return DeviceKind::cpu;
+namespace mxref {
+namespace {
+
+using kernels::ModelPasses;
+
+void require_hardware_target(Target target) {
+  if (target == Target::exact) fail("the target exact is computed on the CPU only; leave out --device");
+}
+
+// One matrix of a batch, copied to the device.
+class Operand {
+ public:
+  Operand(Device& device, const MatrixView& host) : view_(host) {
+    const int64_t scale_count = host.scale_rows() * host.scale_cols();
+    view_.codes = copy(device, host.codes, host.rows * host.row_bytes());
+    view_.e8m0_scales = copy(device, host.e8m0_scales, scale_count);
+    view_.f32_scales = copy(device, host.f32_scales, scale_count);
+  }
+
+  const MatrixView& view() const { return view_; }
+
+ private:
+  template <class T>
+  const T* copy(Device& device, const T* from, int64_t count) {
+    if (from == nullptr) return nullptr;
+    uint8_t* to = memory_.emplace_back(device.allocate(count * sizeof(T))).get();
+    device.upload(to, {reinterpret_cast<const uint8_t*>(from), count * sizeof(T)});
+    return reinterpret_cast<const T*>(to);
+  }
+
+  MatrixView view_;
+  std::vector<std::shared_ptr<uint8_t>> memory_;
+};
+
+// The `Unit` of sum_in_order, whose sums are whole output matrices.
+struct MatrixUnit {
+  Device& device;
+  const Arithmetic& how;
+  const MatrixView& a;
+  const MatrixView& b;
+  std::function<void(int64_t k_count)> on_progress;
+
+  DeviceTensor zero() const {
+    DeviceTensor sums(device, DType::f32, {a.rows, b.rows});
+    device.fill(sums.data(), 0, sums.size() * sizeof(float));
+    return sums;
+  }
+
+  void add(const DeviceTensor& sums, const DeviceTensor& other) const {
+    launch_each(device, Kernel::model_add, sums.size(),
+                kernels::AddSums{sums.data<float>(), other.data<float>()});
+  }
+
+  void chain(DeviceTensor& sums, int64_t begin, int64_t end) const {
+    chain_with_scales(how, *this, sums, begin, end);
+  }
+
+  void add_scaled_tile(const DeviceTensor& sums, const DeviceTensor& dots, int64_t k) const {
+    launch_each(device, Kernel::model_add_scaled, sums.size(),
+                kernels::AddScaledTile{sums.data<float>(), dots.data<float>(), a, b, how, k});
+  }
+
+  // In launches of a fraction of a second.
+  void passes(const DeviceTensor& sums, int64_t begin, int64_t end) const {
+    constexpr int64_t kProductsPerLaunch = int64_t{1} << 38;
+    const int64_t step = round_up(ceil_div(kProductsPerLaunch, sums.size()), kBlock);
+    const int64_t blocks = ceil_div(a.rows, ModelPasses::kRows) * ceil_div(b.rows, ModelPasses::kThreads);
+    for (int64_t k = begin, next = 0; k < end; k = next) {
+      next = std::min(k + step, end);
+      launch(device, Kernel::model_passes, blocks, ModelPasses::Args{sums.data<float>(), a, b, how, k, next});
+      device.download({}, nullptr);  // Waits.
+      on_progress(next - k);
+    }
+  }
+};
+
+}  // namespace
+
+DeviceKind dot_device(DeviceKind kind, Target target) {
+  if (kind == DeviceKind::cpu || (kind == DeviceKind::automatic && target == Target::exact))
+    return DeviceKind::cpu;
+  require_hardware_target(target);
+  return open_device(kind)->info().kind;
 }
 
 Tensor dot_on_device(DeviceKind kind, const DotInputs& inputs, const DotOptions& options) {
-  dot_device(kind, options.target);
-  return dot(inputs, options);
+  kind = dot_device(kind, options.target);
+  return kind == DeviceKind::cpu ? dot(inputs, options) : dot_on_device(*open_device(kind), inputs, options);
+}
+
+Tensor dot_on_device(Device& device, const DotInputs& inputs, const DotOptions& options) {
+  require_hardware_target(options.target);
+  const Arithmetic how = arithmetic_of(inputs, options);
+  Tensor out(dtype_of(how.out), output_shape(inputs));
+  if (out.size() == 0) return out;
+  const std::optional<Tensor> acc = inputs.acc ? std::optional(cast(*inputs.acc, Format::f32)) : std::nullopt;
+  std::optional<DeviceTensor> bias;
+  if (inputs.bias) bias.emplace(device, cast(*inputs.bias, Format::f32));
+
+  const int64_t count = out.rows() * out.cols();
+  const DeviceTensor codes(device, out.dtype(), {count});
+  Progress progress("dot", out.batch() * inputs.a.cols());
+  int64_t done = 0;
+  std::optional<Operand> b;
+  for (int64_t i = 0; i < out.batch(); ++i) {
+    const Operand a(device, inputs.a.matrix(i));
+    if (i < inputs.b.batch()) b.emplace(device, inputs.b.matrix(i));
+    const MatrixUnit unit{device, how, a.view(), b->view(),
+                          [&](int64_t k_count) { progress.report(done += k_count); }};
+    DeviceTensor sums = unit.zero();
+    if (acc)
+      device.upload(sums.data(), acc->view().subspan(i * count * sizeof(float), count * sizeof(float)));
+    sum_in_order(how.order, inputs.a.cols(), unit, sums);
+    launch_each(device, Kernel::model_finish, count,
+                kernels::FinishOutputs{codes.data(), sums.data<float>(), bias ? bias->data<float>() : nullptr,
+                                       out.cols(), how});
+    const int64_t bytes = count * size_of(out.dtype());
+    device.download(out.edit().subspan(i * bytes, bytes), codes.data());
+  }
+  return out;
 }
 
 }  // namespace mxref

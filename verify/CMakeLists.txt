@@ -3,3 +3,4 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 mxref_library(verify)
 target_link_libraries(mxref_verify PUBLIC mxref_reference mxref_model mxref_device
                                    PRIVATE hwy::hwy mxref_simd_options Eigen3::Eigen)
+mxref_embed(mxref_verify recorded_decodes ${PROJECT_SOURCE_DIR}/data/vectors/h100-triton/decode.safetensors)

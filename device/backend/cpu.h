@@ -1,0 +1,10 @@
+// The `cpu` back end: the kernels' own source, as 64-lane waves of fibers.
+#pragma once
+
+#include "device/device.h"
+
+namespace mxref {
+
+std::unique_ptr<Device> open_cpu();
+
+}  // namespace mxref

@@ -1,0 +1,32 @@
+// Every kernel: its name in the code objects, and its type in all.h.
+#pragma once
+
+// clang-format off
+#define MXREF_KERNELS(X) \
+  X(dequantize,          Dequantize) \
+  X(quantize,            Quantize) \
+  X(upcast_scales,       Elementwise<UpcastScales>) \
+  X(chain_codes_to_f32,  Elementwise<CodesToF32>) \
+  X(chain_bytes_to_f32,  Elementwise<BytesToF32>) \
+  X(chain_subtract,      Elementwise<SubtractBias>) \
+  X(chain_exp2,          Elementwise<Exp2>) \
+  X(chain_multiply,      Elementwise<MultiplyByScales>) \
+  X(chain_f32_to_bf16,   Elementwise<F32ToBf16>) \
+  X(bf16_gemm_8,         LinearGemm<kLinear8, Format::bf16>) \
+  X(bf16_gemm_64,        LinearGemm<kLinear64, Format::bf16>) \
+  X(fused_gemm_8,        LinearGemm<kLinear8, Format::e4m3>) \
+  X(fused_gemm_64,       LinearGemm<kLinear64, Format::e4m3>) \
+  X(scaled_gemm_fp8_16,  ScaledGemm<kScaled16, Format::e4m3, ScaledBy::instruction>) \
+  X(scaled_gemm_fp8_32,  ScaledGemm<kScaled32, Format::e4m3, ScaledBy::instruction>) \
+  X(scaled_gemm_fp4_16,  ScaledGemm<kScaled16, Format::e2m1, ScaledBy::instruction>) \
+  X(scaled_gemm_fp4_32,  ScaledGemm<kScaled32, Format::e2m1, ScaledBy::instruction>) \
+  X(block_gemm_16,       ScaledGemm<kScaled16, Format::e4m3, ScaledBy::software>) \
+  X(block_gemm_32,       ScaledGemm<kScaled32, Format::e4m3, ScaledBy::software>) \
+  X(model_passes,        ModelPasses) \
+  X(model_add,           Elementwise<AddSums>) \
+  X(model_add_scaled,    Elementwise<AddScaledTile>) \
+  X(model_finish,        Elementwise<FinishOutputs>) \
+  X(probe_scaled_mfma,   ProbeScaledMfma) \
+  X(probe_bf16_mma,      ProbeBf16Mma) \
+  X(probe_convert,       ProbeConvert)
+// clang-format on

@@ -1,0 +1,56 @@
+// bf16 activations to e4m3 with an e8m0 scale for each 32, under any rule that gives e8m0.
+#pragma once
+
+#include "device/kernels/common.h"
+#include "reference/scale_rule.h"
+
+namespace mxref::kernels {
+
+struct Quantize {
+  struct Args {
+    uint8_t* out;
+    E8m0* scales;
+    const uint8_t* in;
+    int64_t count;
+    Quantizer quantizer;  // For e4m3, saturating.
+  };
+  static constexpr int kThreads = 256;
+  static constexpr int kPiece = 8;  // Elements of one lane, so four lanes share a scale.
+  static constexpr int kElementsPerBlock = kThreads * kPiece;
+  static constexpr int threads(int /*lanes*/) { return kThreads; }
+
+  static MXREF_DEVICE void run(const Args& args) {
+    const int64_t at = int64_t{wave::block_index()} * kElementsPerBlock + wave::thread_index() * kPiece;
+    const Words<4> pairs = at < args.count ? load<Words<4>>(args.in + 2 * at) : Words<4>{};
+    float values[kPiece];
+    int amax_bits = 0;  // Magnitudes order as their bits do, with NaN on top.
+    MXREF_UNROLL
+    for (int i = 0; i < kPiece; ++i) {
+      values[i] = float_of(pairs[i / 2] >> (i % 2 * 16) << 16);
+      amax_bits = larger(amax_bits, static_cast<int>(bits_of(values[i]) & 0x7FFFFFFF));
+    }
+    MXREF_UNROLL
+    for (int mask = 1; mask < kBlock / kPiece; mask *= 2) {
+      amax_bits = larger(amax_bits, static_cast<int>(wave::shuffle_xor(amax_bits, mask)));
+    }
+    if (at >= args.count) return;
+
+    const E8m0 scale = args.quantizer.scale(float_of(amax_bits));
+    const float multiplier = args.quantizer.multiplier(scale, float_of(amax_bits));
+    Words<2> codes;
+    MXREF_UNROLL
+    for (int word = 0; word < 2; ++word) {
+      Floats<4> scaled;
+      MXREF_UNROLL
+      for (int i = 0; i < 4; ++i) {
+        const float value = values[4 * word + i] * multiplier;
+        scaled[i] = value > 448 ? 448 : value < -448 ? -448 : value;  // gfx950's convert does not saturate.
+      }
+      codes[word] = multiplier == multiplier ? wave::e4m3_from_f32(scaled) : 0x7F7F7F7F;
+    }
+    store(args.out + at, codes);
+    if (at % kBlock == 0) args.scales[at / kBlock] = scale;
+  }
+};
+
+}  // namespace mxref::kernels

@@ -1,0 +1,178 @@
+// e4m3 activations times an e4m3 or e2m1 weight on gfx950's scaled matrix instruction, with one accumulator
+// in ascending k. The tail of K is masked, so any multiple of 32 runs.
+#pragma once
+
+#include <type_traits>
+
+#include "device/kernels/common.h"
+#include "reference/dot_scalar.h"
+
+namespace mxref::kernels {
+
+// A block is `waves` x `waves` waves, and a wave `tiles` x `tiles` instructions of one width. A single wave
+// reads its operands from global memory; several share them through shared memory.
+struct ScaledTiling {
+  int width;
+  int tiles;
+  int waves;
+
+  constexpr int side() const { return width * tiles * waves; }
+};
+
+enum class ScaledBy : uint8_t {
+  instruction,  // e8m0 scales, one for each 32 k.
+  software,     // f32 scales, 128x128 for w and 128 wide for x: acc += (dot * x_scale) * w_scale.
+};
+
+template <ScaledTiling kTiling, Format kWeight, ScaledBy kScaledBy>
+struct ScaledGemm {
+  using Args = GemmArgs;
+
+  static constexpr int kStepK = 128;
+  static constexpr int kWidth = kTiling.width;
+  static constexpr int kTiles = kTiling.tiles;
+  static constexpr int kSide = kTiling.side();
+  static constexpr int kLaneGroups = wave::kMfmaLanes / kWidth;
+  static constexpr int kDepth = kBlock * kLaneGroups;
+  static constexpr int kSums = kWidth / kLaneGroups;
+  static constexpr int kThreads = kTiling.waves * kTiling.waves * wave::kMfmaLanes;
+  static constexpr bool kStaged = kTiling.waves > 1;
+  static constexpr bool kSoftware = kScaledBy == ScaledBy::software;
+  static constexpr int kWeightsPerByte = kWeight == Format::e2m1 ? 2 : 1;
+
+  struct alignas(16) Stage {
+    uint8_t w[kSide][kStepK / kWeightsPerByte + 16];
+    uint8_t x[kSide][kStepK + 16];
+  };
+  using Shared = std::conditional_t<kStaged, Stage[2], char>;
+  using Sums = Floats<kSums>[kTiles * kTiles];
+  static constexpr int threads(int /*lanes*/) { return kThreads; }
+
+  static MXREF_DEVICE void run(const Args& args) {
+    const ScaledGemm thread{args, TileOrigin(args, kSide, kSide)};
+    Sums sums = {};
+    thread.start_copy(0);
+    MXREF_NO_UNROLL
+    for (int k = 0; k < args.w.cols; k += kStepK) {
+      if constexpr (kStaged) {
+        wave::await_copies<0>();
+        wave::barrier();
+        thread.start_copy(k + kStepK);
+      }
+      if constexpr (kSoftware) {
+        thread.multiply_and_scale(k, sums);
+      } else {
+        thread.multiply(k, sums);
+      }
+    }
+    thread.store_outputs(sums);
+  }
+
+  const Args& args;
+  const TileOrigin origin;
+  const int lane_row = wave::thread_index() % kWidth;
+  const int lane_group = wave::thread_index() / kWidth % kLaneGroups;
+  const int wave_n = origin.n + wave::thread_index() / wave::kMfmaLanes / kTiling.waves * kTiles * kWidth;
+  const int wave_m = origin.m + wave::thread_index() / wave::kMfmaLanes % kTiling.waves * kTiles * kWidth;
+
+  static MXREF_DEVICE float f32_scale(const Matrix& matrix, int row, int k) {
+    return load<float>(matrix.scales + 4 * matrix.scale_index(smaller(row, matrix.rows - 1), k));
+  }
+  MXREF_DEVICE const uint8_t* global_w(int row, int k) const {
+    return args.w.codes + (int64_t{row} * args.w.cols + k) / kWeightsPerByte;
+  }
+  MXREF_DEVICE const uint8_t* global_x(int row, int k) const {
+    return args.x.codes + int64_t{row} * args.x.cols + k;
+  }
+  static MXREF_DEVICE Stage& stage(int k) { return wave::shared<Stage[2]>()[k / kStepK % 2]; }
+
+  MXREF_DEVICE void start_copy(int k) const {
+    const int depth = args.w.cols - k;
+    if constexpr (kStaged) {
+      if (depth <= 0) return;
+      copy_tile<kThreads, kStepK / kWeightsPerByte>(stage(k).w, global_w(origin.n, k),
+                                                    args.w.cols / kWeightsPerByte, args.w.rows - origin.n,
+                                                    depth / kWeightsPerByte);
+      copy_tile<kThreads, kStepK>(stage(k).x, global_x(origin.m, k), args.x.cols, args.x.rows - origin.m,
+                                  depth);
+      wave::commit_copies();
+    }
+  }
+
+  // This lane's part of the instruction that starts at `k` of `row`, where `at` points. Past the end of K it
+  // holds zeros under the scale 1: the stray byte 255 would make even zeros NaN.
+  template <int kPerByte>
+  MXREF_DEVICE wave::MfmaOperand operand(const Matrix& matrix, int row, int k, const uint8_t* at) const {
+    wave::MfmaOperand result = {{}, static_cast<uint32_t>(E8m0::one)};
+    // The wave's lane groups take 16 bytes each in turn: once for fp4, twice for fp8.
+    MXREF_UNROLL
+    for (int turn = 0; turn < 2 / kPerByte; ++turn) {
+      const int offset = 16 * (turn * kLaneGroups + lane_group);
+      const Words<4> piece = k + offset * kPerByte < matrix.cols ? load<Words<4>>(at + offset) : Words<4>{};
+      MXREF_UNROLL
+      for (int i = 0; i < 4; ++i) result.data[4 * turn + i] = piece[i];
+    }
+    const int scaled_k = k + kBlock * lane_group;
+    if (!kSoftware && scaled_k < matrix.cols)
+      result.scales = matrix.scales[matrix.scale_index(row, scaled_k)];
+    return result;
+  }
+
+  // Lanes past the last row repeat it.
+  MXREF_DEVICE void multiply(int step_k, Sums& sums) const {
+    MXREF_UNROLL
+    for (int offset = 0; offset < kStepK; offset += kDepth) {
+      const int k = step_k + offset;
+      if (k >= args.w.cols || wave_n >= args.w.rows || wave_m >= args.x.rows) return;
+      wave::MfmaOperand w[kTiles];
+      wave::MfmaOperand x[kTiles];
+      MXREF_UNROLL
+      for (int i = 0; i < kTiles; ++i) {
+        const int n = smaller(wave_n + i * kWidth + lane_row, args.w.rows - 1);
+        const int m = smaller(wave_m + i * kWidth + lane_row, args.x.rows - 1);
+        if constexpr (kStaged) {
+          w[i] = operand<kWeightsPerByte>(args.w, n, k, &stage(k).w[n - origin.n][offset / kWeightsPerByte]);
+          x[i] = operand<1>(args.x, m, k, &stage(k).x[m - origin.m][offset]);
+        } else {
+          w[i] = operand<kWeightsPerByte>(args.w, n, k, global_w(n, k));
+          x[i] = operand<1>(args.x, m, k, global_x(m, k));
+        }
+      }
+      MXREF_UNROLL
+      for (int i = 0; i < kTiles; ++i) {
+        MXREF_UNROLL
+        for (int j = 0; j < kTiles; ++j)
+          wave::scaled_mfma<wave::MfmaForm{kWidth, kWeight}>(w[i], x[j], sums[i * kTiles + j]);
+      }
+    }
+  }
+
+  // All rows of a wave lie in one tile of w's scales.
+  MXREF_DEVICE void multiply_and_scale(int k, Sums& sums) const {
+    Sums dots = {};
+    multiply(k, dots);
+    const float w_scale = f32_scale(args.w, wave_n, k);
+    MXREF_UNROLL
+    for (int tile = 0; tile < kTiles * kTiles; ++tile) {
+      const float x_scale = f32_scale(args.x, wave_m + tile % kTiles * kWidth + lane_row, k);
+      MXREF_UNROLL
+      for (int i = 0; i < kSums; ++i)
+        sums[tile][i] = add_scaled(sums[tile][i], dots[tile][i], x_scale, w_scale, false);
+    }
+  }
+
+  MXREF_DEVICE void store_outputs(const Sums& sums) const {
+    MXREF_UNROLL
+    for (int tile = 0; tile < kTiles * kTiles; ++tile) {
+      const int m = wave_m + tile % kTiles * kWidth + lane_row;
+      MXREF_UNROLL
+      for (int sum = 0; sum < kSums; ++sum) {
+        // Lane groups take four rows of w each in turn.
+        const int n = wave_n + tile / kTiles * kWidth + 4 * (sum / 4 * kLaneGroups + lane_group) + sum % 4;
+        if (m < args.x.rows && n < args.w.rows) store_output(args, m, n, sums[tile][sum], kCdnaNan);
+      }
+    }
+  }
+};
+
+}  // namespace mxref::kernels

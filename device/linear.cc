@@ -1,0 +1,84 @@
+#include "device/linear.h"
+
+#include "device/ops.h"
+
+namespace mxref {
+namespace {
+
+WeightKind kind_of(const DeviceMatrix& weight) {
+  if (!weight.scales) return WeightKind::plain;
+  if (weight.has_f32_scales()) return WeightKind::fp8_float;
+  return weight.tile.cols == kBlock ? WeightKind::mx : WeightKind::fp8_e8m0;
+}
+
+DeviceMatrix bf16_like(const DeviceMatrix& matrix) {
+  return {matrix.device(), Format::bf16, matrix.rows, matrix.cols};
+}
+
+// The same codes under f32 scales. Scales that are f32 already pass unchanged.
+DeviceMatrix with_f32_scales(DeviceMatrix matrix) {
+  if (!matrix.scales || matrix.has_f32_scales()) return matrix;
+  const DeviceTensor bytes = *matrix.scales;
+  matrix.scales.emplace(matrix.device(), DType::f32, bytes.shape());
+  ops::upcast_scales(bytes, *matrix.scales, kLinearUpcastDecode);
+  return matrix;
+}
+
+}  // namespace
+
+Linear::Linear(Device& device, const ScaledTensor& weight, LinearOptions options)
+    : options_(options), weight_(device, weight), loaded_as_(to_string(weight_)) {
+  if (options.rules.k_alignment <= 0) fail("k-alignment must be positive, not {}", options.rules.k_alignment);
+  if (options.fused) options_.rules.dequant = When::per_step;
+}
+
+LinearChoice Linear::choice() const { return choose_linear(kind_of(weight_), weight_.cols, options_.rules); }
+
+void Linear::process_after_loading() {
+  const WeightKind wanted = choice().after_load;
+  if (wanted == kind_of(weight_)) return;
+  if (wanted == WeightKind::fp8_float) {
+    weight_ = with_f32_scales(weight_);
+  } else {
+    DeviceMatrix plain = bf16_like(weight_);
+    ops::dequantize(weight_, plain, kLinearDequantizeDecode);
+    weight_ = std::move(plain);
+  }
+}
+
+void Linear::reload(const ScaledTensor& weight) {
+  if (to_string(weight_) == loaded_as_) return weight_.upload(weight);
+  const DeviceMatrix loaded(weight_.device(), weight);
+  if (to_string(loaded) != loaded_as_)
+    fail("the layer was loaded with {}, not {}", loaded_as_, to_string(loaded));
+  if (weight_.scales) {
+    weight_.codes.upload(weight.codes());
+    ops::upcast_scales(*loaded.scales, *weight_.scales, kLinearUpcastDecode);
+  } else {
+    ops::dequantize(loaded, weight_, kLinearDequantizeDecode);
+  }
+}
+
+DotOptions Linear::apply(const DeviceMatrix& x, const DeviceTensor& y) const {
+  switch (path()) {
+    case LinearPath::plain:
+      return ops::linear_gemm(x, weight_, y);
+    case LinearPath::dot_scaled: {
+      const DeviceMatrix quantized(x.device(), Format::e4m3, x.rows, x.cols, DType::e8m0);
+      ops::quantize(x, quantized, kLinearActivationRule);
+      return ops::scaled_gemm(quantized, weight_, y);
+    }
+    case LinearPath::dequantize_each_step: {
+      if (options_.fused) return ops::linear_gemm(x, weight_, y, kLinearDequantizeDecode);
+      const DeviceMatrix plain = bf16_like(weight_);
+      ops::dequantize_in_six_steps(weight_, plain);
+      return ops::linear_gemm(x, plain, y);
+    }
+    case LinearPath::fp8:
+    case LinearPath::fp8_upcast_each_step:
+      break;
+  }
+  return ops::block_scaled_gemm(with_f32_scales(x), with_f32_scales(weight_), y);
+}
+
+}  // namespace mxref

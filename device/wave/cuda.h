@@ -1,0 +1,154 @@
+// The wave layer on NVIDIA's sm_90. A wave is a warp, but for the scaled instruction, which two warps
+// emulate.
+#pragma once
+
+#include "device/wave/registers.h"
+#include "reference/cdna.h"
+#include "reference/hopper.h"
+
+namespace mxref::wave {
+
+inline constexpr int kLanes = 32;
+inline constexpr bool kConvertReadsExponentOnly = false;
+
+MXREF_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+MXREF_DEVICE uint32_t block_index() { return blockIdx.x; }
+
+template <class T>
+MXREF_DEVICE T& shared() {
+  extern __shared__ Words<4> memory[];
+  return *reinterpret_cast<T*>(memory);
+}
+
+MXREF_DEVICE void barrier() { __syncthreads(); }
+MXREF_DEVICE uint32_t shuffle_xor(uint32_t word, int mask) { return __shfl_xor_sync(~0U, word, mask); }
+
+MXREF_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
+MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+}
+MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from, int bytes) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
+               : "memory");
+}
+MXREF_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kGroupsInFlight>
+MXREF_DEVICE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kGroupsInFlight) : "memory");
+}
+
+// Into L2 only, where a write by a kernel that still runs replaces it.
+MXREF_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+// Also lets the next kernel start, up to its own call of this.
+MXREF_DEVICE void await_earlier_kernels() {
+  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+}
+
+// Through f16 and f32, in which every code is exact, so that the multiplication is the only rounding.
+MXREF_DEVICE Words<2> bf16_from_e4m3(uint32_t codes, uint32_t scale_pair) {
+  Words<2> pairs;
+  MXREF_UNROLL
+  for (int i = 0; i < 2; ++i) {
+    asm("{ .reg .b32 pair, x, y; .reg .b16 low, high;\n\t"
+        "cvt.rn.f16x2.e4m3x2 pair, %1;\n\t"
+        "mov.b32 {low, high}, pair;\n\t"
+        "cvt.f32.f16 x, low;\n\t"
+        "cvt.f32.f16 y, high;\n\t"
+        "prmt.b32 pair, x, y, 0x7632;\n\t"
+        "mul.rn.bf16x2 %0, pair, %2; }"
+        : "=r"(pairs[i])
+        : "h"(static_cast<uint16_t>(codes >> (16 * i))), "r"(scale_pair));
+  }
+  return pairs;
+}
+
+MXREF_DEVICE uint32_t e4m3_from_f32(const Floats<4>& values) {
+  uint32_t codes;
+  asm("{ .reg .b16 low, high;\n\t"
+      "cvt.rn.satfinite.e4m3x2.f32 low, %2, %1;\n\t"
+      "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3;\n\t"
+      "mov.b32 %0, {low, high}; }"
+      : "=r"(codes)
+      : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]));
+  return codes;
+}
+
+MXREF_DEVICE float exp2(float x) { return exp2f(x); }
+
+// mma.m16n8k16. The instruction gives a lane k = 2q, 2q + 1, 2q + 8 and 2q + 9; here it gets 4q to 4q + 3, in
+// A and B alike. The 16 products are added in one step, so the bits are the same.
+struct Bf16Mma {
+  static constexpr int kSlabRows = 8;
+  static constexpr int kDepth = 16;
+  static constexpr int kLaneDepth = 4;
+  static constexpr uint32_t kNan = kHopperNan;
+  using Slab = Words<kLaneDepth / 2>;
+
+  static constexpr int slab_row(int lane) { return lane / 4; }
+  static constexpr int slab_k(int lane) { return lane % 4 * 4; }
+  static constexpr int a_row(int lane, int i) { return lane / 4 + i / 2 * 8; }
+  static constexpr int b_row(int lane, int i) { return lane % 4 * 2 + i % 2; }
+
+  static MXREF_DEVICE void multiply_add(const Slab* a, const Slab& b, Floats<4>& sums) {
+    asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
+        "{%0, %1, %2, %3};"
+        : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+        : "r"(a[0][0]), "r"(a[1][0]), "r"(a[0][1]), "r"(a[1][1]), "r"(b[0]), "r"(b[1]));
+  }
+};
+
+// Two warps lay their registers out as matrices in shared memory, and each lane runs the scalar model.
+__device__ __noinline__ inline void emulate_scaled_mfma(MfmaForm form, MfmaOperand a, MfmaOperand b,
+                                                        float* sums) {
+  struct Matrix {
+    uint8_t codes[kMfmaLanes * kLaneElements];
+    E8m0 scales[kMfmaLanes];
+  };
+  constexpr int kMostWaves = 4;
+  __shared__ Matrix matrices[kMostWaves][2];
+  const int wave = thread_index() / kMfmaLanes;
+  const int lane = thread_index() % kMfmaLanes;
+  const int column = operand_row(form.width, lane);
+  const auto meet = [&] { asm volatile("bar.sync %0, 64;" ::"r"(wave + 1) : "memory"); };
+  const auto lay_out = [&](Matrix& matrix, const MfmaOperand& operand, Format format, int byte) {
+    for (int j = 0; j < kLaneElements; ++j) {
+      matrix.codes[element_k(form.width, format, lane, j) * form.width + column] =
+          element_code(operand.data, format, j);
+    }
+    matrix.scales[scale_block(form.width, lane) * form.width + column] = selected_scale(operand.scales, byte);
+  };
+  Matrix& x = matrices[wave][0];
+  Matrix& y = matrices[wave][1];
+  lay_out(x, a, form.a, form.a_byte);
+  lay_out(y, b, form.b, form.b_byte);
+  meet();
+
+  const CdnaUnit unit = gfx950_unit(form.a, form.b);
+  MXREF_NO_UNROLL
+  for (int k = 0; k < form.depth(); k += unit.products) {
+    Number xs[kBlock];
+    Number ys[kBlock];
+    for (int j = 0; j < unit.products; ++j) ys[j] = decode(form.b, y.codes[(k + j) * form.width + column]);
+    MXREF_NO_UNROLL
+    for (int i = 0; i < form.sums_per_lane(); ++i) {
+      const int row = sum_row(form.width, lane, i);
+      for (int j = 0; j < unit.products; ++j) xs[j] = decode(form.a, x.codes[(k + j) * form.width + row]);
+      const int scales = k / kBlock * form.width;
+      sums[i] = float_of(
+          cdna_pass(unit, xs, ys, bits_of(sums[i]), x.scales[scales + row], y.scales[scales + column]));
+    }
+  }
+  meet();
+}
+
+template <MfmaForm kForm, int kSums>
+MXREF_DEVICE void scaled_mfma(const MfmaOperand& a, const MfmaOperand& b, Floats<kSums>& sums) {
+  emulate_scaled_mfma({kForm.width, kForm.a, kForm.b, kForm.a_byte, kForm.b_byte}, a, b, sums.items);
+}
+
+// No such mode exists here, and the self-test does not ask for it.
+MXREF_DEVICE void set_fp16_ovfl() { __trap(); }
+
+}  // namespace mxref::wave

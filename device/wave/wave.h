@@ -1,0 +1,24 @@
+// The wave layer: all that a kernel knows of the machine. Each back end defines, in mxref::wave:
+//
+//   kLanes, thread_index(), block_index()      a wave's width; blocks and grids have one dimension
+//   shared<T>(), barrier()                     the block's shared memory
+//   shuffle_xor(word, mask)                    for masks below 32
+//   copy_piece(to, from)                       16 bytes from global to shared memory, and
+//   copy_word(to, from, bytes)                 the first 1 to 4 bytes of a word. Both may land as late as
+//   commit_copies(), await_copies<N>()         the wait that leaves at most N later groups in flight.
+//   prefetch(address), await_earlier_kernels() for kernels that start before their predecessor ends
+//   bf16_from_e4m3(codes, scale_pair)          four codes times a scale; see kConvertReadsExponentOnly
+//   e4m3_from_f32(values)                      four values within +-448, to nearest even
+//   exp2(x)                                    the instruction behind torch.exp2
+//   Bf16Mma                                    the bf16 matrix instruction and its register layout
+//   scaled_mfma<form>(a, b, sums)              gfx950's scaled instruction, over kMfmaLanes lanes
+//   set_fp16_ovfl()                            sets gfx950's MODE.FP16_OVFL for the rest of the wave's life
+#pragma once
+
+#if defined(__HIP__)
+#include "device/wave/gfx950.h"
+#elif defined(__CUDACC__)
+#include "device/wave/cuda.h"
+#else
+#include "device/wave/cpu.h"
+#endif

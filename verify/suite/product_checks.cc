@@ -1,0 +1,121 @@
+#include <algorithm>
+
+#include "device/ops.h"
+#include "reference/dequantize.h"
+#include "reference/spelling.h"
+#include "verify/suite/checks.h"
+
+namespace mxref::suite {
+namespace {
+
+using Product = DotOptions (*)(const DeviceMatrix&, const DeviceMatrix&, const DeviceTensor&);
+
+struct Trial {
+  Checker& checker;
+  Sizes sizes;
+  Pattern pattern;
+  DType out;
+
+  void repeat(const std::function<void(Device&)>& work) const {
+    checker.repeat(fmt::format("{}x{}x{}, {}, {}", sizes.m, sizes.n, sizes.k, name(pattern), name(out)),
+                   round_up(sizes.m, 4) * round_up(sizes.n, 16) * sizes.k, work);
+  }
+
+  ScaledTensor x(const OperandSpec& spec) const {
+    return checker.operand(pattern, 0, sizes.m, sizes.k, spec);
+  }
+  ScaledTensor w(const OperandSpec& spec) const {
+    return checker.operand(pattern, 1, sizes.n, sizes.k, spec);
+  }
+
+  void scaled(Product product, const ScaledTensor& x, const ScaledTensor& w) const {
+    Expected expected({x, w});
+    repeat([&](Device& device) {
+      const DeviceTensor y(device, out, {sizes.m, sizes.n});
+      checker.require_product("the scaled product", y, expected, product({device, x}, {device, w}, y));
+    });
+  }
+
+  // The fused kernel, and the bf16 one on what the dequantize kernel gives.
+  void linear(const ScaledTensor& w, ScaleDecode how) const {
+    const ScaledTensor values = x(kBf16);
+    Expected expected({values, {dequantize(w, Format::bf16, how), std::nullopt}});
+    repeat([&](Device& device) {
+      const DeviceMatrix activations(device, values);
+      const DeviceMatrix weight(device, w);
+      const DeviceMatrix plain(device, Format::bf16, sizes.n, sizes.k);
+      ops::dequantize(weight, plain, how);
+      for (const DeviceMatrix* held : {&weight, &plain}) {
+        const DeviceTensor y(device, out, {sizes.m, sizes.n});
+        checker.require_product(held == &plain ? "the bf16 product" : "the fused product", y, expected,
+                                ops::linear_gemm(activations, *held, y, how));
+      }
+    });
+  }
+};
+
+constexpr OperandSpec kBlockWeight = {Format::e4m3, {128, 128}, true};
+
+// One row, column and block; each side just past a tile of each kernel; and each remainder of K by 128.
+constexpr Sizes kRaggedSizes[] = {{1, 1, 32},   {2, 17, 64},   {8, 33, 96},   {3, 5, 1184}, {9, 49, 160},
+                                  {33, 7, 576}, {5, 131, 128}, {130, 2, 288}, {65, 131, 32}};
+
+// Row r of the weight is under the scale byte r. Codes and x are positive, so Inf, NaN and 0 stay apart.
+void check_every_scale(Checker& checker) {
+  const ScaledTensor weight = slice(all_pairs(), Axis::cols, kBlock, 2 * kBlock);
+  Tensor ones(DType::bf16, {1, kBlock});
+  std::ranges::fill(ones.edit<uint16_t>(), from_float(Format::bf16, 1));
+  const ScaledTensor x(ones, std::nullopt);
+  for (const ScaleDecode how : all<ScaleDecode>()) {
+    Expected expected({x, {dequantize(weight, Format::bf16, how), std::nullopt}});
+    checker.repeat(name(how), weight.codes().size(), [&](Device& device) {
+      const DeviceTensor y(device, DType::f32, {1, weight.rows()});
+      checker.require_product("the fused product", y, expected,
+                              ops::linear_gemm({device, x}, {device, weight}, y, how));
+    });
+  }
+}
+
+}  // namespace
+
+bool has_kernels(const OperandSpec& weight) {
+  if (weight.tile == kBlockWeight.tile) return weight.format == Format::e4m3;
+  return weight.tile.cols == kBlock && !weight.f32_scales &&
+         (weight.format == Format::e4m3 || weight.format == Format::e2m1);
+}
+
+void check_products(Checker& checker, Sizes sizes, const OperandSpec& weight, Pattern pattern, DType out) {
+  const Trial trial{checker, sizes, pattern, out};
+  const ScaledTensor w = trial.w(weight);
+  if (weight.tile.cols != kBlock) {
+    return trial.scaled(ops::block_scaled_gemm, trial.x({Format::e4m3, {1, 128}, true}), upcast_scales(w));
+  }
+  trial.scaled(ops::scaled_gemm, trial.x(kMxfp8), w);
+  if (weight.format == Format::e4m3) trial.linear(w, ScaleDecode::ocp);
+}
+
+void add_product_checks(std::vector<Check>& checks) {
+  const std::string group = "Scaled, fused, bf16 and block-scaled products";
+  for (const OperandSpec& weight :
+       {kMxfp8, kMxfp8Square, {Format::e2m1}, {Format::e2m1, {32, 32}}, kBlockWeight}) {
+    const std::string title = fmt::format("{} {}", name(weight.format), to_string(weight.tile));
+    checks.push_back({group, title + ", tiny and ragged", [=](Checker& checker) {
+                        int turn = weight.tile.rows == 1 ? 0 : 1;
+                        for (const Sizes& sizes : kRaggedSizes) {
+                          check_products(checker, sizes, weight, Pattern::varied,
+                                         turn++ % 2 == 0 ? DType::f32 : DType::bf16);
+                        }
+                      }});
+    if (weight.tile.rows == kBlock) continue;
+    checks.push_back({group, title + ", extreme values", [=](Checker& checker) {
+                        using enum Pattern;
+                        for (const Pattern pattern : {extreme_scales, nans, zero_blocks, cancellation}) {
+                          check_products(checker, {7, 16, 288}, weight, pattern, DType::f32);
+                        }
+                        check_products(checker, {34, 16, 160}, weight, nans, DType::bf16);
+                      }});
+  }
+  checks.push_back({group, "fused, each scale byte and decode", check_every_scale});
+}
+
+}  // namespace mxref::suite

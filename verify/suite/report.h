@@ -1,0 +1,33 @@
+// What `check` and `selftest` find.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "device/device.h"
+#include "reference/files/json.h"
+
+namespace mxref {
+
+struct Outcome {
+  std::string group;
+  std::string name;
+  std::string against;  // What the device's bits were compared with.
+  std::string failure;  // The first thing that was wrong; empty if it passed.
+};
+
+struct SuiteReport {
+  DeviceInfo device;
+  std::vector<Outcome> outcomes;
+  std::vector<std::string> notes;
+
+  int64_t failed() const;
+  int64_t passed() const { return static_cast<int64_t>(outcomes.size()) - failed(); }
+};
+
+// {"device", "passed", "failed", "device_name", "checks": [{"group", "name", "against", "passed",
+// "failure"}], "notes"}
+Json to_json(const SuiteReport& report);
+std::string to_text(const SuiteReport& report);
+
+}  // namespace mxref

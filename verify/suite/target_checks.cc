@@ -1,0 +1,71 @@
+#include "device/dot.h"
+#include "reference/spelling.h"
+#include "verify/suite/checks.h"
+
+namespace mxref::suite {
+namespace {
+
+struct Variant {
+  OperandSpec a;
+  OperandSpec b;
+  Metadata options;
+};
+
+// Each target takes those of these that the reference does.
+std::vector<Variant> variants() {
+  using enum Format;
+  const Tile row = {1, 128};
+  const Tile square = {128, 128};
+  return {
+      {kMxfp8, kMxfp8Square, {}},
+      {{e5m2}, {e2m1}, {{"out_dtype", "bf16"}, {"order", "split=96,panels=2x32"}, {"scale_decode", "shift"}}},
+      {{e3m2}, {e3m2}, {{"order", "tile=64,bias-after"}, {"out_dtype", "f16"}}},
+      {kMxfp8, {e5m2}, {{"fp16_ovfl", "true"}}},
+      {{f16}, kMxfp8, {{"fast_math", "true"}}},
+      {kBf16, kBf16, {}},
+      {{e4m3, row, true}, {e4m3, square, true}, {{"order", "fma"}}},
+      {{e4m3fnuz}, {e5m2fnuz}, {}},
+      {{e4m3fnuz, row, true}, {e4m3fnuz, square, true}, {{"order", "split=96"}}}};
+}
+
+void check_target(Checker& checker, Target target) {
+  const Sizes sizes =
+      checker.device().info().kind == DeviceKind::cpu ? Sizes{10, 10, 160} : Sizes{70, 300, 1184};
+  int turn = 0;
+  for (const Variant& variant : variants()) {
+    DotOptions options = dot_options(variant.options);
+    options.target = target;
+    for (const Pattern pattern :
+         {Pattern::varied, Pattern::extreme_scales, Pattern::nans, Pattern::zero_blocks}) {
+      // Once, the rows and columns cross the kernel's tiles.
+      const auto [m, n, k] = turn == 0 ? Sizes{sizes.m + 23, sizes.n + 119, sizes.k} : sizes;
+      DotInputs inputs = {checker.operand(pattern, 0, m, k, variant.a),
+                          checker.operand(pattern, 1, n, k, variant.b)};
+      if (why_refused(inputs, options)) break;
+      if (turn++ % 3 == 0) {
+        inputs.acc = make_addend(pattern, turn, 0, {m, n});
+        inputs.bias = make_addend(pattern, turn, 1, {n});
+      }
+      const Tensor expected = dot(inputs, options);
+      const std::string label =
+          fmt::format("{} x {}, {}", name(variant.a.format), name(variant.b.format), name(pattern));
+      checker.repeat(label, 64 * m * n * k, [&](Device& device) {
+        checker.require_same("the output", dot_on_device(device, inputs, options), expected);
+      });
+    }
+  }
+  checker.require(turn > 0, "no operands suit the target");
+  checker.against("the reference");
+}
+
+}  // namespace
+
+void add_target_checks(std::vector<Check>& checks) {
+  for (const Target target : all<Target>()) {
+    if (target == Target::exact) continue;
+    checks.push_back({"Hardware targets computed on the device", std::string(name(target)),
+                      [target](Checker& checker) { check_target(checker, target); }});
+  }
+}
+
+}  // namespace mxref::suite
