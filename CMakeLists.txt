@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.22)
 project(mxref VERSION 0.1.0 LANGUAGES CXX)
 
 option(MXREF_TESTS "Build the tests and benchmarks (needs Catch2 and MPFR)" OFF)
+option(MXREF_PYTHON "Build the Python module (needs nanobind)" OFF)
 option(MXREF_WERROR "Treat compiler warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -29,6 +30,9 @@ add_subdirectory(device)
 add_subdirectory(verify)
 add_subdirectory(sim)
 add_subdirectory(cli)
+if(MXREF_PYTHON)
+  add_subdirectory(python)
+endif()
 
 if(MXREF_TESTS)
   enable_testing()

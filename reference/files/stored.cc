@@ -78,11 +78,16 @@ void store(TensorSet& set, const std::string& name, const ScaledTensor& tensor, 
   if (scale_layout != Layout::row_major) set.metadata[name + "_scale_layout"] = mxref::name(scale_layout);
 }
 
+void forget_strides(Metadata& metadata, const std::string& name) {
+  for (const char* key : {"_shape", "_strides", "_offset"}) metadata.erase(name + key);
+}
+
 void forget_storage(Metadata& metadata, const std::string& name) {
-  for (const char* key : {"_format", "_block", "_k_pack", "_layout", "_shape", "_strides", "_offset"}) {
+  if (metadata.empty()) return;
+  for (const char* key : {"_format", "_block", "_k_pack", "_layout", "_scale_layout"})
     metadata.erase(name + key);
-    metadata.erase(name + "_scale" + key);
-  }
+  forget_strides(metadata, name);
+  forget_strides(metadata, name + "_scale");
 }
 
 }  // namespace mxref

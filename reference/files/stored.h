@@ -24,7 +24,8 @@ void store(TensorSet& set, const std::string& name, const ScaledTensor& tensor,
 // The layout under `key`; row-major if there is none.
 Layout stated_layout(const Metadata& metadata, const std::string& key);
 
-// Removes the keys that say how `name` and its scales were stored.
+// Remove the keys that state a view of `name`; and all that say how it and its scales were stored.
+void forget_strides(Metadata& metadata, const std::string& name);
 void forget_storage(Metadata& metadata, const std::string& name);
 
 }  // namespace mxref

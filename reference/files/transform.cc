@@ -4,6 +4,7 @@
 
 #include "reference/dequantize.h"
 #include "reference/files/checkpoint.h"
+#include "reference/files/source.h"
 #include "reference/files/stored.h"
 #include "reference/parallel.h"
 
@@ -76,9 +77,29 @@ TensorSet quantize_set(const TensorSet& set, const Metadata& settings) {
   return std::move(result);
 }
 
-TensorSet dequantize_set(const TensorSet& set, const Metadata& settings) {
+ScaledTensor select_weight(const TensorSet& set, const std::string& name, const Metadata& settings) {
+  TensorSet own;  // The weight and its scales, described by the settings too.
+  for (const std::string& tensor : {name, scale_name(set, name).value_or(name)}) {
+    own.tensors[tensor] = set.at(tensor);
+    for (auto key = set.metadata.lower_bound(tensor);
+         key != set.metadata.end() && key->first.starts_with(tensor); ++key) {
+      own.metadata.insert(*key);
+    }
+  }
+  for (const char* key : {"layout", "scale_layout"}) {
+    if (const auto layout = lookup(settings, key)) own.metadata[name + "_" + key] = *layout;
+  }
+  const ScaledTensor weight = read_weight(own, name, scaled_hints(settings, ""));
+  return within(name, [&] { return rank_share(weight, settings); });
+}
+
+Tensor dequantize_tensor(const TensorSet& set, const std::string& name, const Metadata& settings) {
   const Format out = parse_output_format(lookup(settings, "out_dtype").value_or("bf16"));
   const auto how = parse<ScaleDecode>(lookup(settings, "scale_decode").value_or("ocp"));
+  return dequantize(select_weight(set, name, settings), out, how);
+}
+
+TensorSet dequantize_set(const TensorSet& set, const Metadata& settings) {
   auto [names, result] = select(set, settings, [&](const std::string& name, const Tensor& tensor) {
     const auto scales = scale_name(set, name);  // Two float tensors are a pair by their names alone.
     return tensor.size() > 0 && scales &&
@@ -86,22 +107,35 @@ TensorSet dequantize_set(const TensorSet& set, const Metadata& settings) {
   });
   if (names.empty()) fail("no tensor x here has scales x_scale, or scales named as checkpoints name them");
 
-  TensorSet described = set;
   Progress progress("dequantize", std::ssize(names));
   for (int64_t i = 0; i < std::ssize(names); progress.report(++i)) {
     const std::string& tensor = names[i];
     const auto scales = scale_name(set, tensor);
     if (!scales) fail("{0} has no scales {0}_scale, nor any named as checkpoints name them", tensor);
-    for (const std::string key : {"layout", "scale_layout"}) {
-      if (settings.contains(key)) described.metadata[fmt::format("{}_{}", tensor, key)] = settings.at(key);
-    }
-    const ScaledTensor weight = read_weight(described, tensor, scaled_hints(settings, ""));
-    result.tensors[tensor] =
-        dequantize(within(tensor, [&] { return rank_share(weight, settings); }), out, how);
+    result.tensors[tensor] = dequantize_tensor(set, tensor, settings);
     result.tensors.erase(*scales);
     forget_storage(result.metadata, tensor);
   }
   return std::move(result);
+}
+
+TensorSet read_dense(const std::string& source, const Metadata& settings) {
+  const std::string only(lookup(settings, "tensor").value_or(""));
+  const TensorSet stored = read_tensors(source, only.empty() ? "x" : only, only);
+  return within(source, [&] {
+    TensorSet dense;
+    if (!only.empty()) {
+      store(dense, only, select_weight(stored, only, settings));
+      return dense;
+    }
+    if (!settings.empty()) fail("{} applies to one tensor; name it with tensor", settings.begin()->first);
+    dense.metadata = stored.metadata;
+    for (const auto& [name, unused] : stored.tensors) {
+      dense.tensors[name] = *unstrided(stored, name);
+      forget_strides(dense.metadata, name);
+    }
+    return dense;
+  });
 }
 
 }  // namespace mxref

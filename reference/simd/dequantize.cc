@@ -7,43 +7,85 @@
 #define HWY_TARGET_INCLUDE "reference/simd/dequantize.cc"
 #include <hwy/foreach_target.h>
 
-#include "reference/simd/codec-inl.h"
+#include "reference/simd/bf16_codec-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mxref::HWY_NAMESPACE {
 namespace {
 
+// Calls block(k, index of its scale) for the whole blocks of a row of the piece, and gives the next index.
+template <class Block>
+HWY_INLINE int64_t for_each_block(const MatrixView& matrix, const Piece& piece, int64_t index,
+                                  const Block& block) {
+  const int64_t end = piece.end_col / kBlock * kBlock;
+  if (matrix.tile.cols == kBlock) {
+    for (int64_t k = piece.first_col; k < end; k += kBlock) block(k, index++);
+    return index;
+  }
+  for (int64_t k = piece.first_col, tile_end = k + matrix.tile.cols; k < end; k += kBlock) {
+    block(k, index);
+    if (k + kBlock == tile_end) ++index, tile_end += matrix.tile.cols;
+  }
+  return index;
+}
+
+// The arguments are copies, which byte stores cannot alias.
 template <int kIn, int kOut>
-void dequantize_rows(const MatrixView matrix, const Piece piece, ScaleDecode how, Format out_format,
-                     uint8_t* out) {
+HWY_FLATTEN void dequantize_rows(const MatrixView matrix, const Piece piece, ScaleDecode how,
+                                 Format out_format, uint8_t* out) {
   const Decoder decoder(matrix.format);
   const Encoder encoder(out_format);
-  const auto block = [&](const uint8_t* from, float scale, uint8_t* to) HWY_ATTR {
+  const auto any_block = [&](const uint8_t* from, float scale, uint8_t* to) HWY_ATTR {
+#pragma GCC unroll 2
     for (int i = 0; i < kBlock; i += kLanes) {
       const VF32 values = decoder.decode<kIn>(load_codes<kIn>(from + i * kIn / 8));
       store_codes<kOut>(encoder.encode<kOut>(hn::Mul(values, floats(scale))), to + i * kOut / 8);
     }
   };
+
+  // The usual case is tried first, and the row done again if it turns out to have anything unusual.
+  const FormatSpec format = spec(matrix.format);
+  const bool tries_usual = kIn <= 8 && out_format == Format::bf16 && matrix.e8m0_scales != nullptr &&
+                           format.specials != Specials::nan_at_minus_zero;
+  const Bf16Widener widener(kIn <= 8 ? matrix.format : Format::e4m3);
+  const auto usual_row = [&](const uint8_t* from, int64_t& index, uint8_t* to) HWY_ATTR {
+    VU16 most = shorts(0);
+    bool scales_fit = true;
+    index = for_each_block(matrix, piece, index, [&](int64_t k, int64_t at) HWY_ATTR {
+      const E8m0 scale = matrix.e8m0_scales[at];
+      scales_fit &= Bf16Widener::takes(scale);
+#pragma GCC unroll 4
+      for (int i = 0; i < kBlock; i += kShortLanes) {
+        const VU16 codes = load_short_codes<kIn>(from + static_cast<uint64_t>(k + i) * kIn / 8);
+        most = hn::Max(most, widener.magnitude(codes));
+        hn::StoreU(widener.widen(codes, scale), kU16, reinterpret_cast<uint16_t*>(to) + k + i);
+      }
+    });
+    return scales_fit && hn::AllFalse(kU16, hn::Gt(most, shorts(format.largest_code())));
+  };
+
   const int64_t row_bytes = matrix.row_bytes();
   const int64_t whole_end = piece.end_col / kBlock * kBlock;
-  const int64_t first_tile = piece.first_col / matrix.tile.cols;
   const int64_t scale_cols = matrix.scale_cols();
+  int64_t first_index = matrix.scale_index(piece.first_row, piece.first_col);
+  int64_t tile_end = round_up(piece.first_row + 1, matrix.tile.rows);
   for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
     const uint8_t* from = matrix.codes + row * row_bytes;
-    uint8_t* to = out + row * matrix.cols * kOut / 8;
-    int64_t index = row / matrix.tile.rows * scale_cols + first_tile;
-    int64_t k = piece.first_col;
-    for (int64_t tile_end = k + matrix.tile.cols; k < whole_end; k += kBlock) {
-      block(from + k * kIn / 8, matrix.scale_at(index, how), to + k * kOut / 8);
-      if (k + kBlock == tile_end) ++index, tile_end += matrix.tile.cols;
+    uint8_t* to = out + row * matrix.cols * (kOut / 8);
+    int64_t index = first_index;
+    if (kIn > 8 || kOut != 16 || !tries_usual || !usual_row(from, index, to)) {
+      index = for_each_block(matrix, piece, first_index, [&](int64_t k, int64_t at) HWY_ATTR {
+        any_block(from + k * kIn / 8, matrix.scale_at(at, how), to + k * kOut / 8);
+      });
     }
-    if (k < piece.end_col) {
+    if (whole_end < piece.end_col) {
       alignas(4) uint8_t codes[kBlock * kIn / 8] = {};
       alignas(4) uint8_t values[kBlock * kOut / 8];
-      std::memcpy(codes, from + k * kIn / 8, (piece.end_col - k) * kIn / 8);
-      block(codes, matrix.scale_at(index, how), values);
-      std::memcpy(to + k * kOut / 8, values, (piece.end_col - k) * kOut / 8);
+      std::memcpy(codes, from + whole_end * kIn / 8, (piece.end_col - whole_end) * kIn / 8);
+      any_block(codes, matrix.scale_at(index, how), values);
+      std::memcpy(to + whole_end * kOut / 8, values, (piece.end_col - whole_end) * kOut / 8);
     }
+    if (row + 1 == tile_end) first_index += scale_cols, tile_end += matrix.tile.rows;
   }
 }
 

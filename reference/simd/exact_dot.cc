@@ -131,8 +131,9 @@ class TileFinisher {
     const auto run_length = [&](int64_t block) {
       return 1 << std::clamp(53 - a.block_bits(block) - b.block_bits(block), 0, 5);
     };
+    std::vector<int> lengths(blocks_);
     int64_t count = 2;
-    for (int64_t block = 0; block < blocks_; ++block) count += kBlock / run_length(block);
+    for (int64_t block = 0; block < blocks_; ++block) count += kBlock / (lengths[block] = run_length(block));
     if (!a.has_binary_scales() || !b.has_binary_scales() || count > kMostTerms) {
       for (int row = 0; row < rows_; ++row) {
         oriented_.for_each_output(first_row_ + row, first_col_, [&](int lane, int64_t m, int64_t n) {
@@ -150,7 +151,7 @@ class TileFinisher {
       const PerRow<double>* const y = b.doubles();
       PerRow<double>* term = terms_.data();
       for (int64_t block = 0; block < blocks_; ++block) {
-        const int length = run_length(block);
+        const int length = lengths[block];
         for (int64_t k = block * kBlock; k < (block + 1) * kBlock; k += length, ++term) {
           sum_run(x, first, y, k, k + length,
                   [&](int r, int lane, Wide sum) HWY_ATTR { store_wide(sum, &term[r * count][lane]); });

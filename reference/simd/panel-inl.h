@@ -6,11 +6,14 @@
 #define MXREF_SIMD_PANEL_INL_H
 #endif
 
+#include <hwy/cache_control.h>
+
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
+#include "reference/simd/bf16_codec-inl.h"
 #include "reference/simd/blocking.h"
-#include "reference/simd/codec-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mxref::HWY_NAMESPACE {
@@ -41,79 +44,131 @@ std::unique_ptr<T[]> uninitialised(int64_t count) {
   return std::unique_ptr<T[]>(new T[count]);
 }
 
+// A block of a panel, not scaled. Elements 2 j and 2 j + 1 are the halves of pairs[j]: as f16 if that is the
+// operand's format, else as bf16.
+struct PairBlock {
+  PerRow<int32_t> pairs[kBlock / 2];
+  PerRow<float> scales;
+};
+
 class PanelReader {
  public:
   // Lanes past the matrix repeat its last row.
   PanelReader(const MatrixView& matrix, int64_t first_row, ScaleDecode how)
-      : decoder_(matrix.format), matrix_(matrix), how_(how) {
+      : widener_(spec(matrix.format).bits() <= 8 ? matrix.format : Format::e4m3), matrix_(matrix), how_(how) {
+    const int64_t row_bytes = matrix.row_bytes();
+    const int64_t scale_cols = matrix.scale_cols();
     for (int lane = 0; lane < kPanel; ++lane) {
       const int64_t row = std::min(first_row + lane, matrix.rows - 1);
-      rows_[lane] = matrix.codes + row * matrix.row_bytes();
-      first_scales_[lane] = matrix.scale_index(row, 0);
+      rows_[lane] = matrix.codes + row * row_bytes;
+      first_scales_[lane] = row / matrix.tile.rows * scale_cols;
     }
+    next_panel_ = first_row + 2 * kPanel <= matrix.rows ? rows_[0] + kPanel * row_bytes : rows_[0];
   }
 
-  // The elements at k to k + 31, not scaled.
-  void read_values(int64_t k, PerRow<float>* values) const {
+  // The block that starts at k.
+  void read(int64_t k, PairBlock& block) const {
     with_storage_bits(matrix_.format, [&](auto bits) HWY_ATTR {
-      if constexpr (bits < 32) read<bits>(k, values);
+      if constexpr (bits < 32) read_pairs<bits>(k, block.pairs);
     });
-  }
-
-  void read_scales(int64_t k, PerRow<float>& scales) const {
-    const int64_t tile = k / matrix_.tile.cols;
-    for (int lane = 0; lane < kPanel; ++lane)
-      scales[lane] = matrix_.scale_at(first_scales_[lane] + tile, how_);
+    read_scales(k / matrix_.tile.cols, block.scales);
   }
 
  private:
-  // to[j][lane] = byte offset + j of that lane's row. Four perfect shuffles turn 16 x 16 bytes.
-  HWY_INLINE void transpose_bytes(int64_t offset, uint8_t (*to)[kPanel]) const {
-    const hn::Full128<uint8_t> d;
-    hn::Vec<decltype(d)> even[16];
-    hn::Vec<decltype(d)> odd[16];
-    const auto shuffle = [&](const auto* from, auto* into) HWY_ATTR {
-#pragma GCC unroll 8
-      for (int i = 0; i < 8; ++i) {
-        into[2 * i] = hn::InterleaveLower(d, from[i], from[i + 8]);
-        into[2 * i + 1] = hn::InterleaveUpper(d, from[i], from[i + 8]);
-      }
-    };
+  HWY_INLINE void read_scales(int64_t tile, PerRow<float>& scales) const {
+    if (matrix_.e8m0_scales == nullptr) {
+      for (int lane = 0; lane < kPanel; ++lane)
+        scales[lane] = matrix_.scale_at(first_scales_[lane] + tile, how_);
+      return;
+    }
+    const E8m0* const column = matrix_.e8m0_scales + tile;
+    uint64_t bytes[2] = {};
 #pragma GCC unroll 16
-    for (int i = 0; i < 16; ++i) even[i] = hn::LoadU(d, rows_[i] + offset);
-    shuffle(even, odd);
-    shuffle(odd, even);
-    shuffle(even, odd);
-    shuffle(odd, even);
-#pragma GCC unroll 16
-    for (int i = 0; i < 16; ++i) hn::StoreU(even[i], d, to[i]);
+    for (int lane = 0; lane < kPanel; ++lane)
+      bytes[lane / 8] |= static_cast<uint64_t>(column[first_scales_[lane]]) << (lane % 8 * 8);
+    for (int lane = 0; lane < kPanel; lane += kLanes) {
+      const VI32 byte = load_codes<8>(reinterpret_cast<const uint8_t*>(bytes) + lane);
+      const VI32 high = hn::IfThenElse(hn::Eq(byte, ints(255)), as_ints(floats(scale_value(E8m0::nan, how_))),
+                                       hn::ShiftLeft<23>(byte));
+      store(as_floats(hn::Max(high, as_ints(floats(scale_value(E8m0::least, how_))))), scales, lane);
+    }
   }
 
+  // A pair takes kBits / 4 bytes, so 16 bytes hold kSide pairs. Squares of kSide rows by 16 bytes are laid
+  // side by side in vectors, and turned together by perfect shuffles.
   template <int kBits>
-  HWY_FLATTEN void read(int64_t k, PerRow<float>* HWY_RESTRICT values) const {
-    constexpr int kBytes = kBlock * kBits / 8;
-    HWY_ALIGN uint8_t bytes[kBytes][kPanel];
-    for (int j = 0; j < kBytes; j += 16) transpose_bytes(k * kBits / 8 + j, bytes + j);
-    const Decoder decoder = decoder_;
-    for (int j = 0; j < kBlock; j += 2) {
+  HWY_FLATTEN void read_pairs(int64_t k, PerRow<int32_t>* HWY_RESTRICT pairs) const {
+    using Pair = hwy::UnsignedFromSize<kBits / 4>;
+    constexpr int kSide = 16 / sizeof(Pair);
+    constexpr int kSquares = kPanel / kSide;  // Each way.
+    constexpr hn::CappedTag<Pair, kSquares * kSquares * kSide> kD;
+    HWY_ALIGN Pair squares[kSide][kSquares][kSquares][kSide];  // [row or pair in its square][across][down]
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kPanel; ++lane) {
+#pragma GCC unroll 4
+      for (int across = 0; across < kSquares; ++across) {
+        std::memcpy(squares[lane % kSide][across][lane / kSide], rows_[lane] + k / 8 * kBits + 16 * across,
+                    16);
+      }
+    }
+#pragma GCC unroll 16
+    for (int line = 0; line < kBits; ++line) hwy::Prefetch(next_panel_ + k * 2 * kBits + 64 * line);
+
+    for (int at = 0; at < kSquares * kPanel; at += hn::MaxLanes(kD)) {
+      hn::Vec<decltype(kD)> v[2][kSide];
+      constexpr int kRounds = floor_log2(kSide);
+#pragma GCC unroll 16
+      for (int i = 0; i < kSide; ++i) v[0][i] = hn::Load(kD, &squares[i][0][0][0] + at);
+#pragma GCC unroll 4
+      for (int round = 0; round < kRounds; ++round) {
+#pragma GCC unroll 8
+        for (int i = 0; i < kSide / 2; ++i) {
+          v[1 - round % 2][2 * i] = hn::InterleaveLower(kD, v[round % 2][i], v[round % 2][i + kSide / 2]);
+          v[1 - round % 2][2 * i + 1] = hn::InterleaveUpper(kD, v[round % 2][i], v[round % 2][i + kSide / 2]);
+        }
+      }
+#pragma GCC unroll 16
+      for (int i = 0; i < kSide; ++i) hn::Store(v[kRounds % 2][i], kD, &squares[i][0][0][0] + at);
+    }
+
+    const Bf16Widener widener = widener_;
+#pragma GCC unroll 16
+    for (int j = 0; j < kBlock / 2; ++j) {
       for (int lane = 0; lane < kPanel; lane += kLanes) {
-        const auto byte = [&](int i) HWY_ATTR { return load_codes<8>(&bytes[j * kBits / 8 + i][lane]); };
-        const auto code = [&](int i) HWY_ATTR {
-          if constexpr (kBits == 4) return i == 0 ? hn::And(byte(0), ints(0xF)) : hn::ShiftRight<4>(byte(0));
-          if constexpr (kBits == 8) return byte(i);
-          return hn::Or(byte(2 * i), hn::ShiftLeft<8>(byte(2 * i + 1)));
-        };
-        store(decoder.decode<kBits>(code(0)), values[j], lane);
-        store(decoder.decode<kBits>(code(1)), values[j + 1], lane);
+        const VU16 codes = load_short_codes<kBits>(
+            reinterpret_cast<const uint8_t*>(&squares[j % kSide][j / kSide][0][0] + lane));
+        store(as_ints(kBits == 16 ? codes : widener.widen(codes)), pairs[j], lane);
       }
     }
   }
 
-  Decoder decoder_;
+  Bf16Widener widener_;
   MatrixView matrix_;
   ScaleDecode how_;
   const uint8_t* rows_[kPanel];
+  const uint8_t* next_panel_;
   int64_t first_scales_[kPanel];
+};
+
+// The elements of a pair.
+class PairDecoder {
+ public:
+  explicit PairDecoder(Format format) : decoder_(Format::f16), is_f16_(format == Format::f16) {}
+
+  HWY_INLINE VF32 even(VI32 pair) const {
+    return HWY_UNLIKELY(is_f16_) ? decoder_.decode<16>(hn::And(pair, ints(0xFFFF)))
+                                 : as_floats(hn::ShiftLeft<16>(pair));
+  }
+  HWY_INLINE VF32 odd(VI32 pair) const {
+    return HWY_UNLIKELY(is_f16_) ? even(hn::ShiftRight<16>(pair)) : as_floats(hn::And(pair, ints(-0x10000)));
+  }
+  HWY_INLINE VF32 element(const PairBlock& block, int k, int lane) const {
+    return k % 2 == 0 ? even(load(block.pairs[k / 2], lane)) : odd(load(block.pairs[k / 2], lane));
+  }
+
+ private:
+  Decoder decoder_;
+  bool is_f16_;
 };
 
 // The problem with the operand that has more use for lanes as its b, and the output's rows in panels.

@@ -1,5 +1,6 @@
 // The twin of Quantizer::code. Scales come from the scalar definition itself.
 #include <cstring>
+#include <utility>
 
 #include "reference/simd/kernels.h"
 
@@ -7,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "reference/simd/quantize.cc"
 #include <hwy/foreach_target.h>
 
-#include "reference/simd/codec-inl.h"
+#include "reference/simd/quantize_blocks-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace mxref::HWY_NAMESPACE {
@@ -26,7 +27,7 @@ class TileQuantizer {
         values_(values),
         quantizer_(quantizer) {}
 
-  HWY_FLATTEN void run(const Piece piece, uint8_t* codes, uint8_t* scales) const {
+  HWY_NOINLINE HWY_FLATTEN void run(const Piece piece, uint8_t* codes, uint8_t* scales) const {
     const TileQuantizer self = *this;  // Byte stores cannot alias a local copy, so it stays in registers.
     const Tile tile = values_.tile;
     for (int64_t row = piece.first_row; row < piece.end_row; row += tile.rows) {
@@ -105,18 +106,40 @@ class TileQuantizer {
   Quantizer quantizer_;
 };
 
+template <int kIn, int kOut>
+HWY_FLATTEN void quantize_as(const MatrixView& values, const Piece& piece, const Quantizer& quantizer,
+                             uint8_t* codes, uint8_t* scales) {
+  using Usual = BlockQuantizer<kIn, kOut>;
+  const Usual usual(values.format, quantizer);
+  if (!usual.usable() || values.tile != Tile() || values.cols % kBlock != 0) {
+    return TileQuantizer<kIn, kOut>(values, quantizer).run(piece, codes, scales);
+  }
+  // The piece is then one run of blocks, in a matrix that is as good as one long row.
+  MatrixView row = values;
+  row.cols *= std::exchange(row.rows, 1);
+  const TileQuantizer<kIn, kOut> general(row, quantizer);
+  const uint8_t* const from = values.codes;
+  const int64_t end = (piece.end_row - 1) * values.cols + piece.end_col;
+  int64_t k = piece.first_row * values.cols + piece.first_col;
+  for (; k + Usual::kBlocks * kBlock <= end; k += Usual::kBlocks * kBlock) {
+    const uint32_t left = usual.run(from + k * (kIn / 8), codes + k / (8 / kOut), scales + k / kBlock);
+    if (HWY_UNLIKELY(left != 0)) {
+      general.run(
+          {0, 0, 1, k + std::countr_zero(left) * kBlock, k + static_cast<int>(std::bit_width(left)) * kBlock},
+          codes, scales);
+    }
+  }
+  general.run({0, 0, 1, k, end}, codes, scales);
+}
+
 }  // namespace
 
 void quantize_piece(const MatrixView& values, const Piece& piece, const Quantizer& quantizer, uint8_t* codes,
                     uint8_t* scales) {
   const bool nibbles = quantizer.format() == Format::e2m1;
-  if (values.format == Format::f32) {
-    nibbles ? TileQuantizer<32, 4>(values, quantizer).run(piece, codes, scales)
-            : TileQuantizer<32, 8>(values, quantizer).run(piece, codes, scales);
-  } else {
-    nibbles ? TileQuantizer<16, 4>(values, quantizer).run(piece, codes, scales)
-            : TileQuantizer<16, 8>(values, quantizer).run(piece, codes, scales);
-  }
+  const auto from_f32 = nibbles ? quantize_as<32, 4> : quantize_as<32, 8>;
+  const auto from_16_bits = nibbles ? quantize_as<16, 4> : quantize_as<16, 8>;
+  (values.format == Format::f32 ? from_f32 : from_16_bits)(values, piece, quantizer, codes, scales);
 }
 
 }  // namespace mxref::HWY_NAMESPACE

@@ -28,6 +28,7 @@ class UnitPacker {
  public:
   UnitPacker(const Arithmetic& how, const MatrixView& matrix)
       : rounder_(how.wide_format),
+        decoder_(matrix.format),
         how_(how),
         matrix_(matrix),
         least_exponent_(spec(how.widens ? how.wide_format : matrix.format).min_exponent()) {}
@@ -35,11 +36,11 @@ class UnitPacker {
   void pack(int64_t first_row, UnitBlock* blocks) const {
     const bool in_unit = how_.scales == Arithmetic::Scales::in_unit;
     const PanelReader reader(matrix_, first_row, in_unit ? ScaleDecode::ocp : how_.scale_decode);
-    PerRow<float> values[kBlock];
+    PairBlock values;
     for (int64_t k = 0; k < matrix_.cols; k += kBlock) {
       UnitBlock& block = blocks[k / kBlock];
-      reader.read_values(k, values);
-      reader.read_scales(k, block.scales);
+      reader.read(k, values);
+      block.scales = values.scales;
       block.nonfinite_rows = 0;
       for (int lane = 0; lane < kPanel; lane += kLanes) {
         how_.widens ? pack_lanes<true>(values, lane, block) : pack_lanes<false>(values, lane, block);
@@ -49,8 +50,9 @@ class UnitPacker {
 
  private:
   template <bool kWidens>
-  HWY_FLATTEN void pack_lanes(const PerRow<float>* values, int lane, UnitBlock& block) const {
+  HWY_FLATTEN void pack_lanes(const PairBlock& values, int lane, UnitBlock& block) const {
     const Rounder rounder = rounder_;
+    const PairDecoder decoder = decoder_;
     const VF32 scale = load(block.scales, lane);
     VF32 factor = floats(1);
     VI32 scale_exponent = ints(0);
@@ -66,7 +68,7 @@ class UnitPacker {
     const VI32 least_field = ints(least_exponent_ + 127);
     // Stores the element at k as values[to], and gives its exponent.
     const auto element = [&](int k, int to) HWY_ATTR {
-      VF32 x = hn::Mul(load(values[k], lane), factor);
+      VF32 x = hn::Mul(decoder.element(values, k, lane), factor);
       if (kWidens) x = rounder.value(x);
       const VI32 magnitude = magnitude_bits(x);
       largest = hn::Max(largest, magnitude);
@@ -90,6 +92,7 @@ class UnitPacker {
   }
 
   Rounder rounder_;
+  PairDecoder decoder_;
   const Arithmetic& how_;
   const MatrixView& matrix_;
   int least_exponent_;

@@ -149,6 +149,14 @@ TEST_CASE("dequantize gives the exact product rounded once, for every scale and 
   }
   CHECK(wrong == 0);
   on_each_simd_target([&] { CHECK(first_difference(dequantize(pairs, out), defined) == ""); });
+
+  // Rows without Inf and NaN take another way through the vector code.
+  std::vector<uint32_t> numbers = unpack_codes(format, pairs.codes());
+  std::ranges::replace_if(numbers, [&](uint32_t code) { return !decode(format, code).is_finite(); }, 0);
+  const ScaledTensor finite(pack_codes(format, pairs.shape(), numbers), pairs.scales(),
+                            {format, pairs.tile()});
+  const Tensor expected = dequantize_by_definition(finite, out, ScaleDecode::ocp);
+  on_each_simd_target([&] { CHECK(first_difference(dequantize(finite, out), expected) == ""); });
 }
 
 TEST_CASE("the scale decodes and vLLM's dequantize equal what an H100 computed") {
@@ -282,6 +290,32 @@ TEST_CASE("quantize equals its definition for every format, rule and ragged tile
       const Tile tile = pick<Tile>(random, {{1, 32}, {32, 32}, {1, 128}, {128, 128}});
       check_quantize_against_definition(
           tensor, {format, tile, rule, pick(random, {Overflow::saturate, Overflow::nonfinite})}, variant++);
+    }
+  }
+}
+
+TEST_CASE("quantize equals its definition at and beside every boundary, under tiles of 1x32") {
+  Random random(10);
+  int variant = 0;
+  for (const Format format : formats_up_to(8)) {
+    for (const ScaleRule rule : all<ScaleRule>()) {
+      if (spec(rule).gives_f32()) continue;
+      INFO(name(format) << " by " << name(rule));
+      // Few mantissa bits, or one unit to either side of that; the first element is the block's maximum.
+      std::vector<uint32_t> bits(70 * 96);
+      int64_t top = 0;
+      for (size_t i = 0; i < bits.size(); ++i) {
+        if (i % 32 == 0) top = random.between(0, 1) == 0 ? random.between(100, 140) : random.between(0, 254);
+        const int64_t field = std::max<int64_t>(i % 32 == 0 ? top : top - random.between(1, 1 + i % 36), 0);
+        const int64_t magnitude = field << 23 | random.between(0, 31) << 18;
+        bits[i] = std::max<int64_t>(magnitude + random.between(-1, 1), 0) | i % 3 << 31;
+      }
+      const Tensor values = pack_codes(Format::f32, {70, 96}, bits);
+      for (const Format from : {Format::f32, Format::bf16, Format::f16}) {
+        check_quantize_against_definition(
+            cast(values, from), {format, {}, rule, pick(random, {Overflow::saturate, Overflow::nonfinite})},
+            variant++);
+      }
     }
   }
 }

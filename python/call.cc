@@ -1,0 +1,48 @@
+#include "python/call.h"
+
+#include <nanobind/stl/string.h>
+
+#include <chrono>
+
+#include "reference/progress_line.h"
+
+namespace mxref::python {
+namespace {
+
+std::string to_setting(nb::handle value) {
+  if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value) || PyRange_Check(value.ptr())) {
+    std::string list;
+    for (const nb::handle item : value) (list += list.empty() ? "" : ",") += to_setting(item);
+    return list;
+  }
+  return nb::cast<std::string>(value.is_type() ? nb::str(value.attr("__name__")) : nb::str(value));
+}
+
+ProgressListener::Callback interruptible_progress() {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kPause = std::chrono::milliseconds(50);
+  return [line = ProgressLine(), next = Clock::now() + kPause, kPause](std::string_view what, int64_t done,
+                                                                       int64_t total) mutable {
+    line(what, done, total);
+    if (done >= total || Clock::now() < next) return;
+    next = Clock::now() + kPause;
+    const nb::gil_scoped_acquire gil;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+}
+
+}  // namespace
+
+Metadata to_settings(const nb::dict& keywords) {
+  Metadata settings;
+  for (const auto& [key, value] : keywords) {
+    if (!value.is_none()) settings[nb::cast<std::string>(key)] = to_setting(value);
+  }
+  return settings;
+}
+
+nb::object to_python(const Json& json) { return nb::module_::import_("json").attr("loads")(to_text(json)); }
+
+Working::Working() : listener_(interruptible_progress()) {}
+
+}  // namespace mxref::python

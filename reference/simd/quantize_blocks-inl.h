@@ -1,0 +1,121 @@
+// The usual case of quantize, a power of two for each 32 elements, in 16-bit lanes.
+#if defined(MXREF_SIMD_QUANTIZE_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef MXREF_SIMD_QUANTIZE_BLOCKS_INL_H
+#undef MXREF_SIMD_QUANTIZE_BLOCKS_INL_H
+#else
+#define MXREF_SIMD_QUANTIZE_BLOCKS_INL_H
+#endif
+
+#include "reference/scale_rule.h"
+#include "reference/simd/bf16_codec-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace mxref::HWY_NAMESPACE {
+
+// Wider elements are first cut to bf16 with a last bit that says whether anything was cut. That keeps them on
+// their side of every boundary that has a zero there, as all of an 8-bit format's have.
+template <int kIn, int kOut>
+class BlockQuantizer {
+ public:
+  static constexpr int kBlocks = 8;
+
+  BlockQuantizer(Format from, const Quantizer& quantizer)
+      : decoder_(from), narrower_(quantizer.format(), quantizer.overflow()), is_bf16_(from == Format::bf16) {
+    // Away from its limits, a rule steps up by one at the same place in every binade. Find that place.
+    constexpr uint32_t kOne = bits_of(1);
+    const E8m0 byte_at_one = quantizer.scale(1);
+    uint32_t below = 0;
+    for (uint32_t bit = 1 << 22; bit != 0; bit >>= 1) {
+      if (quantizer.scale(float_of(kOne + below + bit)) == byte_at_one) below += bit;
+    }
+    const uint32_t step = below + 1;
+    to_byte_ = (static_cast<int>(byte_at_one) + 1) * 128 - static_cast<int>((kOne + step + 0xFFFF) >> 16);
+    least_ = larger(Bf16Narrower::kLeastScale * 128 - to_byte_,
+                    static_cast<int>(bits_of(quantizer.rule().least_amax) >> 16) + 2);
+    const bool same_in_every_binade = quantizer.rule().rounding != ScaleRuleSpec::Rounding::ceil_f32_log2;
+    usable_ = same_in_every_binade && step % (1 << 17) <= 1 && !quantizer.rule().gives_f32() &&
+              Bf16Narrower::takes(quantizer.format());
+  }
+
+  bool usable() const { return usable_; }
+
+  // Quantizes kBlocks blocks. Gives a bit for each that is left to do, since its maximum is near a limit.
+  HWY_INLINE uint32_t run(const uint8_t* from, uint8_t* codes, uint8_t* scales) const {
+    VU16 values[kBlocks][kVectors];
+    VU16 most[kBlocks];
+#pragma GCC unroll 8
+    for (int block = 0; block < kBlocks; ++block) {
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        values[block][v] = load_bf16(from + (block * kBlock + v * kShortLanes) * kIn / 8);
+        const VU16 magnitude = hn::And(values[block][v], shorts(0x7FFF));
+        most[block] = v == 0 ? magnitude : hn::Max(most[block], magnitude);
+      }
+    }
+    const auto amax = maxima(most);
+    const auto bytes = hn::ShiftRight<7>(hn::Add(amax, hn::Set(kEight, static_cast<uint16_t>(to_byte_))));
+    const hn::Rebind<uint8_t, decltype(kEight)> d8;
+    hn::StoreU(hn::TruncateTo(d8, bytes), d8, scales);
+#pragma GCC unroll 8
+    for (int block = 0; block < kBlocks; ++block) {
+      const int offset = narrower_.offset(scales[block]);
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) {
+        store_short_codes<kOut>(narrower_.narrow(values[block][v], offset),
+                                codes + (block * kBlock + v * kShortLanes) * kOut / 8);
+      }
+    }
+    uint8_t left[8];
+    hn::StoreMaskBits(kEight,
+                      hn::Or(hn::Lt(amax, hn::Set(kEight, static_cast<uint16_t>(least_))),
+                             hn::Gt(amax, hn::Set(kEight, 0x7E00))),
+                      left);
+    return left[0];
+  }
+
+ private:
+  static constexpr int kVectors = kBlock / kShortLanes;
+  static constexpr hn::Full128<uint16_t> kEight{};
+
+  HWY_INLINE VU16 load_bf16(const uint8_t* from) const {
+    if (kIn == 16 && HWY_LIKELY(is_bf16_)) return load_short_codes<16>(from);
+    const VU16 low = as_shorts(decoder_.decode<kIn>(load_codes<kIn>(from)));
+    const VU16 high = as_shorts(decoder_.decode<kIn>(load_codes<kIn>(from + kLanes * kIn / 8)));
+    return hn::Or(hn::ConcatOdd(kU16, high, low), hn::Min(hn::ConcatEven(kU16, high, low), shorts(1)));
+  }
+
+  template <class D>
+  HWY_INLINE static auto folded(D /*d*/, hn::Vec<D> v) {
+    if constexpr (hn::MaxLanes(D()) == 8) {
+      return v;
+    } else {
+      const hn::Half<D> half;
+      return folded(half, hn::Max(hn::LowerHalf(half, v), hn::UpperHalf(half, v)));
+    }
+  }
+
+  // Lane i is the maximum of vector i. Each round halves both the vectors and the lanes that each block has.
+  HWY_INLINE static auto maxima(VU16* most) {
+#pragma GCC unroll 3
+    for (int count = kBlocks / 2; count > 0; count /= 2) {
+#pragma GCC unroll 4
+      for (int i = 0; i < count; ++i) {
+        most[i] = hn::Max(hn::InterleaveLower(kU16, most[i], most[i + count]),
+                          hn::InterleaveUpper(kU16, most[i], most[i + count]));
+      }
+    }
+    return folded(kU16, most[0]);
+  }
+
+  Decoder decoder_;
+  Bf16Narrower narrower_;
+  bool is_bf16_;
+  bool usable_;
+  int to_byte_;  // Added to a maximum's bf16 bits, this leaves the scale byte above the low seven.
+  int least_;
+};
+
+}  // namespace mxref::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
