@@ -33,17 +33,18 @@ struct Residual {
 class ExactPanel {
  public:
   // The most that a panel holds for each of its elements.
-  static constexpr int64_t kBytesPerElement = 12;
+  static constexpr int64_t kBytesPerElement = 13;
 
   ExactPanel(const MatrixView& matrix, ScaleDecode how)
       : decoder_(matrix.format),
+        limit_encoder_(matrix.format == Format::f16 ? Format::f16 : Format::bf16),
         matrix_(matrix),
         format_(spec(matrix.format)),
         how_(how),
         blocks_(matrix.cols / kBlock),
         integers_(uninitialised<IntegerBlock>(blocks_)),
         block_norms_(uninitialised<PerRow<double>>(blocks_)),
-        block_bits_(uninitialised<PerRow<int32_t>>(blocks_)) {}
+        spans_(uninitialised<BlockSpan>(blocks_)) {}
 
   void pack(int64_t first_row) {
     first_row_ = first_row;
@@ -53,17 +54,20 @@ class ExactPanel {
     std::ranges::fill(norms_.lane, 0);
     std::ranges::fill(least_units_.lane, INFINITY);
     std::ranges::fill(residual_counts_.lane, 0);
-    const PanelReader reader(matrix_, first_row, how_);
+    PanelReader reader(matrix_, first_row, how_);
     // A few blocks at a time, so that their long chains of dependent steps overlap.
     constexpr int kBatch = 8;
     PairBlock values[kBatch];
     BlockRange ranges[kBatch];
     for (int64_t first = 0; first < blocks_; first += kBatch) {
       const int64_t count = std::min<int64_t>(kBatch, blocks_ - first);
-      for (int i = 0; i < count; ++i) reader.read((first + i) * kBlock, values[i]);
+      for (int i = 0; i < count; ++i) reader.read_next(values[i]);
       for (int i = 0; i < count; ++i) measure(values[i], ranges[i]);
       for (int i = 0; i < count; ++i) choose_units(first + i, values[i].scales, ranges[i]);
-      for (int i = 0; i < count && has_integers_; ++i) make_integers(first + i, values[i], ranges[i].units);
+      if (!has_integers_) continue;
+      for (int i = 0; i < count; ++i) make_integers(first + i, values[i], ranges[i]);
+      for (int i = 0; i < count; ++i) collect_residuals(first + i, values[i], ranges[i]);
+      has_integers_ = std::ssize(residuals_) <= matrix_.cols / 2;
     }
     for (double& norm : norms_.lane) norm = std::sqrt(norm);
   }
@@ -94,16 +98,23 @@ class ExactPanel {
   const PerRow<double>& norms() const { return norms_; }
   const PerRow<double>* block_norms() const { return block_norms_.get(); }
 
-  // If all scales are powers of two, each row is made of whole multiples of its least unit, and in a block
-  // these multiples have at most block_bits bits.
+  // If all scales are powers of two, each row is made of whole multiples of its least unit. So is each of its
+  // blocks, whose multiples have at most block_bits bits.
   bool has_binary_scales() const { return has_binary_scales_; }
   const PerRow<double>& least_units() const { return least_units_; }
-  int block_bits(int64_t block) const { return std::max(0, std::ranges::max(block_bits_[block].lane)); }
+  const PerRow<double>& block_least_units(int64_t block) const { return spans_[block].least_units; }
+  int block_bits(int64_t block) const { return std::max(0, std::ranges::max(spans_[block].bits.lane)); }
 
  private:
+  struct BlockSpan {
+    PerRow<double> least_units;
+    PerRow<int32_t> bits;
+  };
+
   struct BlockRange {
     PerRow<float> most, least, squares;  // Of the magnitudes that are not zero.
     PerRow<float> units;
+    PerRow<int32_t> small;  // Bits j and 16 + j: element 2 j or 2 j + 1 may have a residual.
   };
 
   HWY_FLATTEN void measure(const PairBlock& values, BlockRange& range) const {
@@ -152,7 +163,7 @@ class ExactPanel {
           hn::Max(hn::ShiftRight<23>(as_ints(load(range.least, lane))), ints(format_.min_exponent() + 127));
       const VI32 last_bit =
           hn::IfThenElse(zero, ints(300), hn::Sub(least_field, ints(127 + format_.mantissa_bits)));
-      store(hn::Sub(hn::Sub(hn::ShiftRight<23>(most), ints(126)), last_bit), block_bits_[block], lane);
+      store(hn::Sub(hn::Sub(hn::ShiftRight<23>(most), ints(126)), last_bit), spans_[block].bits, lane);
 
       const Wide wide_scale = widen(scale);
       const Wide wide_unit = widen(unit);
@@ -163,7 +174,9 @@ class ExactPanel {
         store(hn::Mul(u, s), integers_[block].units, at);
         store(block_norm, block_norms_[block], at);
         store(hn::MulAdd(block_norm, block_norm, load(norms_, at)), norms_, at);
-        store(hn::Min(hn::Mul(last, hn::Abs(s)), load(least_units_, at)), least_units_, at);
+        const VF64 least_unit = hn::Mul(last, hn::Abs(s));
+        store(least_unit, spans_[block].least_units, at);
+        store(hn::Min(least_unit, load(least_units_, at)), least_units_, at);
         if (matrix_.f32_scales == nullptr) return;
         has_binary_scales_ &=
             hn::AllTrue(kI64, hn::Eq(hn::ShiftLeft<12>(hn::BitCast(kI64, s)), hn::Zero(kI64)));
@@ -173,52 +186,59 @@ class ExactPanel {
     }
   }
 
-  HWY_FLATTEN void make_integers(int64_t block, const PairBlock& values, const PerRow<float>& units) {
+  HWY_FLATTEN void make_integers(int64_t block, const PairBlock& values, BlockRange& range) {
     const PairDecoder decoder = decoder_;
     PerRow<int32_t>* const HWY_RESTRICT pairs = integers_[block].pairs;
-    PerRow<int32_t> inexact;  // A bit for each element, in its row's lane.
-    uint32_t inexact_rows = 0;
     for (int lane = 0; lane < kPanel; lane += kLanes) {
-      const VF32 unit = load(units, lane);
-      const VF32 reciprocal = as_floats(hn::Sub(ints(254 << 23), as_ints(unit)));
-      VI32 marks = ints(0);
-      const auto integer = [&](VF32 x, int k) HWY_ATTR {
-        const VI32 whole = truncate(hn::Mul(x, reciprocal));
-        const auto is_exact = hn::RebindMask(kI32, hn::Eq(hn::Mul(hn::ConvertTo(kF32, whole), unit), x));
-        marks = hn::IfThenElse(is_exact, marks, hn::Or(marks, ints(static_cast<int32_t>(1U << k))));
-        return whole;
-      };
+      const VI32 unit = as_ints(load(range.units, lane));
+      const VF32 reciprocal = as_floats(hn::Sub(ints(254 << 23), unit));
+      // From unit * 2^m on, the format's last bit is at least the unit.
+      const VI32 limit =
+          limit_encoder_.encode<16>(as_floats(hn::Add(unit, ints(format_.mantissa_bits << 23))));
+      const VU16 below_limit =
+          hn::SaturatedSub(as_shorts(hn::Or(limit, hn::ShiftLeft<16>(limit))), shorts(1));
+      VU16 small = shorts(0);
 #pragma GCC unroll 16
-      for (int j = 0; j < kBlock / 2; ++j) {
+      for (int j = kBlock / 2 - 1; j >= 0; --j) {
         const VI32 pair = load(values.pairs[j], lane);
-        const VI32 even = integer(decoder.even(pair), 2 * j);
-        store(hn::OrAnd(hn::ShiftLeft<16>(integer(decoder.odd(pair), 2 * j + 1)), even, ints(0xFFFF)),
-              pairs[j], lane);
+        const VI32 even = truncate(hn::Mul(decoder.even(pair), reciprocal));
+        const VI32 odd = truncate(hn::Mul(decoder.odd(pair), reciprocal));
+        store(hn::OrAnd(hn::ShiftLeft<16>(odd), even, ints(0xFFFF)), pairs[j], lane);
+        const auto is_small =
+            hn::Lt(hn::Sub(hn::And(as_shorts(pair), shorts(0x7FFF)), shorts(1)), below_limit);
+        small = hn::IfThenElse(is_small, hn::Or(small, shorts(1 << j)), small);
       }
-      store(marks, inexact, lane);
-      inexact_rows |= mask_bits(hn::Ne(marks, ints(0))) << lane;
+      store(as_ints(small), range.small, lane);
     }
-    for (; inexact_rows != 0; inexact_rows &= inexact_rows - 1) {
-      const int lane = std::countr_zero(inexact_rows);
-      for (auto ks = static_cast<uint32_t>(inexact[lane]); ks != 0; ks &= ks - 1) {
-        const int k = std::countr_zero(ks);
-        const float x = hn::GetLane(decoder.even(ints(values.pairs[k / 2][lane] >> (k % 2 * 16))));
-        const float whole = static_cast<int16_t>(pairs[k / 2][lane] >> (k % 2 * 16));
-        residuals_.push_back({double{x - whole * units[lane]} * values.scales[lane],
-                              static_cast<int32_t>(block * kBlock + k), lane});
+  }
+
+  HWY_INLINE void collect_residuals(int64_t block, const PairBlock& values, const BlockRange& range) {
+    uint32_t rows = 0;
+    for (int lane = 0; lane < kPanel; lane += kLanes)
+      rows |= mask_bits(hn::Ne(load(range.small, lane), ints(0))) << lane;
+    for (; rows != 0; rows &= rows - 1) {
+      const int lane = std::countr_zero(rows);
+      for (auto bits = static_cast<uint32_t>(range.small[lane]); bits != 0; bits &= bits - 1) {
+        const int j = std::countr_zero(bits) % 16;
+        const int half = std::countr_zero(bits) / 16;
+        const float x = hn::GetLane(decoder_.even(ints(values.pairs[j][lane] >> (16 * half))));
+        const float whole = static_cast<int16_t>(integers_[block].pairs[j][lane] >> (16 * half));
+        const double rest = x - whole * range.units[lane];
+        if (rest == 0) continue;
+        residuals_.push_back(
+            {rest * values.scales[lane], static_cast<int32_t>(block * kBlock + 2 * j + half), lane});
         ++residual_counts_[lane];
       }
     }
-    has_integers_ = std::ssize(residuals_) <= matrix_.cols / 2;
   }
 
   HWY_FLATTEN void make_doubles() {
     if (!doubles_) doubles_ = uninitialised<PerRow<double>>(matrix_.cols);
-    const PanelReader reader(matrix_, first_row_, how_);
+    PanelReader reader(matrix_, first_row_, how_);
     const PairDecoder decoder = decoder_;
     PairBlock values;
     for (int64_t k = 0; k < matrix_.cols; k += kBlock) {
-      reader.read(k, values);
+      reader.read_next(values);
       for (int lane = 0; lane < kPanel; lane += kLanes) {
         const Wide scale = widen(load(values.scales, lane));
         PerRow<double>* const to = &doubles_[k];
@@ -232,6 +252,7 @@ class ExactPanel {
   }
 
   PairDecoder decoder_;
+  Encoder limit_encoder_;
   PerRow<double> norms_ = {};
   PerRow<double> least_units_ = {};
   PerRow<int32_t> residual_counts_ = {};
@@ -246,7 +267,7 @@ class ExactPanel {
   std::unique_ptr<IntegerBlock[]> integers_;
   std::unique_ptr<PerRow<double>[]> block_norms_;
   std::unique_ptr<PerRow<double>[]> doubles_;
-  std::unique_ptr<PerRow<int32_t>[]> block_bits_;
+  std::unique_ptr<BlockSpan[]> spans_;
   std::vector<Residual> residuals_;
   std::vector<int32_t> first_residuals_;
 };

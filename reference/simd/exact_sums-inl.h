@@ -16,11 +16,10 @@ struct TileSums {
   PerRow<double> row[kPanel];
 };
 
-// Adds the integer parts of `rows` rows of a, times two panels of b.
-HWY_FLATTEN inline void add_integer_sums(const IntegerBlock* a, int rows, const IntegerBlock* b0,
-                                         const IntegerBlock* b1, int64_t blocks,
-                                         TileSums* HWY_RESTRICT sums) {
-  constexpr int kRows = kLanes == 16 ? 8 : 4;  // By two vectors: half of the registers.
+// Adds the integer parts of `rows` rows of a, kRows at a time, times two panels of b.
+template <int kRows>
+HWY_FLATTEN void add_integer_rows(const IntegerBlock* a, int rows, const IntegerBlock* b0,
+                                  const IntegerBlock* b1, int64_t blocks, TileSums* HWY_RESTRICT sums) {
   for (int64_t block = 0; block < blocks; ++block) {
     const IntegerBlock& x = a[block];
     for (int lane = 0; lane < kPanel; lane += kLanes) {
@@ -57,6 +56,12 @@ HWY_FLATTEN inline void add_integer_sums(const IntegerBlock* a, int rows, const 
       }
     }
   }
+}
+
+inline void add_integer_sums(const IntegerBlock* a, int rows, const IntegerBlock* b0, const IntegerBlock* b1,
+                             int64_t blocks, TileSums* sums) {
+  constexpr int kMostRows = kLanes == 16 ? 8 : 4;  // By two vectors: half of the registers.
+  (rows <= 2 ? add_integer_rows<2> : add_integer_rows<kMostRows>)(a, rows, b0, b1, blocks, sums);
 }
 
 // For each residual, adds it times the integer parts of `other` at its k to the row of its lane.

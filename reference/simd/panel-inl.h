@@ -51,6 +51,7 @@ struct PairBlock {
   PerRow<float> scales;
 };
 
+// Bytes are gathered a block ahead of their use, since a vector cannot be loaded from fresh narrow stores.
 class PanelReader {
  public:
   // Lanes past the matrix repeat its last row.
@@ -61,64 +62,68 @@ class PanelReader {
     for (int lane = 0; lane < kPanel; ++lane) {
       const int64_t row = std::min(first_row + lane, matrix.rows - 1);
       rows_[lane] = matrix.codes + row * row_bytes;
-      first_scales_[lane] = row / matrix.tile.rows * scale_cols;
+      first_scales_[lane] = (matrix.tile.rows == 1 ? row : row / matrix.tile.rows) * scale_cols;
     }
     next_panel_ = first_row + 2 * kPanel <= matrix.rows ? rows_[0] + kPanel * row_bytes : rows_[0];
+    with_pair_size([&](auto bits) HWY_ATTR { gather<bits>(); });
   }
 
-  // The block that starts at k.
-  void read(int64_t k, PairBlock& block) const {
-    with_storage_bits(matrix_.format, [&](auto bits) HWY_ATTR {
-      if constexpr (bits < 32) read_pairs<bits>(k, block.pairs);
+  HWY_FLATTEN void read_next(PairBlock& block) {
+    with_pair_size([&](auto bits) HWY_ATTR {
+      turn<bits>(block.pairs);
+      decode_scales(block.scales);
+      k_ += kBlock;
+      if (k_ == (tile_ + 1) * matrix_.tile.cols) ++tile_;
+      if (k_ < matrix_.cols) gather<bits>();
     });
-    read_scales(k / matrix_.tile.cols, block.scales);
   }
 
  private:
-  HWY_INLINE void read_scales(int64_t tile, PerRow<float>& scales) const {
-    if (matrix_.e8m0_scales == nullptr) {
-      for (int lane = 0; lane < kPanel; ++lane)
-        scales[lane] = matrix_.scale_at(first_scales_[lane] + tile, how_);
-      return;
-    }
-    const E8m0* const column = matrix_.e8m0_scales + tile;
-    uint64_t bytes[2] = {};
-#pragma GCC unroll 16
-    for (int lane = 0; lane < kPanel; ++lane)
-      bytes[lane / 8] |= static_cast<uint64_t>(column[first_scales_[lane]]) << (lane % 8 * 8);
-    for (int lane = 0; lane < kPanel; lane += kLanes) {
-      const VI32 byte = load_codes<8>(reinterpret_cast<const uint8_t*>(bytes) + lane);
-      const VI32 high = hn::IfThenElse(hn::Eq(byte, ints(255)), as_ints(floats(scale_value(E8m0::nan, how_))),
-                                       hn::ShiftLeft<23>(byte));
-      store(as_floats(hn::Max(high, as_ints(floats(scale_value(E8m0::least, how_))))), scales, lane);
-    }
+  template <class Work>
+  HWY_INLINE void with_pair_size(const Work& work) const {
+    with_storage_bits(matrix_.format, [&](auto bits) HWY_ATTR {
+      if constexpr (bits < 32) work(bits);
+    });
   }
 
-  // A pair takes kBits / 4 bytes, so 16 bytes hold kSide pairs. Squares of kSide rows by 16 bytes are laid
-  // side by side in vectors, and turned together by perfect shuffles.
+  // 16 bytes hold 64 / kBits pairs. Squares of as many rows are laid side by side, to be turned together:
+  // [row in its square][square across][square down][pair].
   template <int kBits>
-  HWY_FLATTEN void read_pairs(int64_t k, PerRow<int32_t>* HWY_RESTRICT pairs) const {
-    using Pair = hwy::UnsignedFromSize<kBits / 4>;
-    constexpr int kSide = 16 / sizeof(Pair);
-    constexpr int kSquares = kPanel / kSide;  // Each way.
-    constexpr hn::CappedTag<Pair, kSquares * kSquares * kSide> kD;
-    HWY_ALIGN Pair squares[kSide][kSquares][kSquares][kSide];  // [row or pair in its square][across][down]
+  HWY_INLINE void gather() {
+    constexpr int kSide = 64 / kBits;
+    constexpr int kSquares = kPanel / kSide;
+    const int64_t offset = k_ / 8 * kBits;
 #pragma GCC unroll 16
     for (int lane = 0; lane < kPanel; ++lane) {
+      const uint8_t* const from = rows_[lane] + offset;
 #pragma GCC unroll 4
       for (int across = 0; across < kSquares; ++across) {
-        std::memcpy(squares[lane % kSide][across][lane / kSide], rows_[lane] + k / 8 * kBits + 16 * across,
-                    16);
+        std::memcpy(squares_ + 16 * ((lane % kSide * kSquares + across) * kSquares + lane / kSide),
+                    from + 16 * across, 16);
       }
     }
 #pragma GCC unroll 16
-    for (int line = 0; line < kBits; ++line) hwy::Prefetch(next_panel_ + k * 2 * kBits + 64 * line);
+    for (int line = 0; line < kBits; ++line) hwy::Prefetch(next_panel_ + kPanel * offset + 64 * line);
+    if (matrix_.e8m0_scales == nullptr) return;
+    const E8m0* const column = matrix_.e8m0_scales + tile_;
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kPanel; ++lane)
+      scale_bytes_[lane] = static_cast<uint8_t>(column[first_scales_[lane]]);
+  }
 
-    for (int at = 0; at < kSquares * kPanel; at += hn::MaxLanes(kD)) {
+  // Perfect shuffles transpose the squares.
+  template <int kBits>
+  HWY_INLINE void turn(PerRow<int32_t>* HWY_RESTRICT pairs) {
+    using Pair = hwy::UnsignedFromSize<kBits / 4>;
+    constexpr int kSide = 64 / kBits;
+    constexpr int kRun = kPanel * kPanel / kSide;  // Pairs in one row of all squares.
+    constexpr hn::CappedTag<Pair, kRun> kD;
+    Pair* const squares = reinterpret_cast<Pair*>(squares_);
+    for (int at = 0; at < kRun; at += hn::MaxLanes(kD)) {
       hn::Vec<decltype(kD)> v[2][kSide];
       constexpr int kRounds = floor_log2(kSide);
 #pragma GCC unroll 16
-      for (int i = 0; i < kSide; ++i) v[0][i] = hn::Load(kD, &squares[i][0][0][0] + at);
+      for (int i = 0; i < kSide; ++i) v[0][i] = hn::Load(kD, squares + i * kRun + at);
 #pragma GCC unroll 4
       for (int round = 0; round < kRounds; ++round) {
 #pragma GCC unroll 8
@@ -128,26 +133,44 @@ class PanelReader {
         }
       }
 #pragma GCC unroll 16
-      for (int i = 0; i < kSide; ++i) hn::Store(v[kRounds % 2][i], kD, &squares[i][0][0][0] + at);
+      for (int i = 0; i < kSide; ++i) hn::Store(v[kRounds % 2][i], kD, squares + i * kRun + at);
     }
 
     const Bf16Widener widener = widener_;
 #pragma GCC unroll 16
     for (int j = 0; j < kBlock / 2; ++j) {
       for (int lane = 0; lane < kPanel; lane += kLanes) {
-        const VU16 codes = load_short_codes<kBits>(
-            reinterpret_cast<const uint8_t*>(&squares[j % kSide][j / kSide][0][0] + lane));
+        const Pair* const from = squares + j % kSide * kRun + j / kSide * kPanel + lane;
+        const VU16 codes = load_short_codes<kBits>(reinterpret_cast<const uint8_t*>(from));
         store(as_ints(kBits == 16 ? codes : widener.widen(codes)), pairs[j], lane);
       }
     }
   }
 
+  HWY_INLINE void decode_scales(PerRow<float>& scales) const {
+    if (matrix_.e8m0_scales == nullptr) {
+      for (int lane = 0; lane < kPanel; ++lane)
+        scales[lane] = matrix_.scale_at(first_scales_[lane] + tile_, how_);
+      return;
+    }
+    for (int lane = 0; lane < kPanel; lane += kLanes) {
+      const VI32 byte = load_codes<8>(scale_bytes_ + lane);
+      const VI32 high = hn::IfThenElse(hn::Eq(byte, ints(255)), as_ints(floats(scale_value(E8m0::nan, how_))),
+                                       hn::ShiftLeft<23>(byte));
+      store(as_floats(hn::Max(high, as_ints(floats(scale_value(E8m0::least, how_))))), scales, lane);
+    }
+  }
+
   Bf16Widener widener_;
+  alignas(64) uint8_t squares_[kPanel * kBlock * 2];
+  uint8_t scale_bytes_[kPanel];
   MatrixView matrix_;
   ScaleDecode how_;
   const uint8_t* rows_[kPanel];
   const uint8_t* next_panel_;
   int64_t first_scales_[kPanel];
+  int64_t k_ = 0;
+  int64_t tile_ = 0;
 };
 
 // The elements of a pair.

@@ -35,11 +35,11 @@ class UnitPacker {
 
   void pack(int64_t first_row, UnitBlock* blocks) const {
     const bool in_unit = how_.scales == Arithmetic::Scales::in_unit;
-    const PanelReader reader(matrix_, first_row, in_unit ? ScaleDecode::ocp : how_.scale_decode);
+    PanelReader reader(matrix_, first_row, in_unit ? ScaleDecode::ocp : how_.scale_decode);
     PairBlock values;
     for (int64_t k = 0; k < matrix_.cols; k += kBlock) {
       UnitBlock& block = blocks[k / kBlock];
-      reader.read(k, values);
+      reader.read_next(values);
       block.scales = values.scales;
       block.nonfinite_rows = 0;
       for (int lane = 0; lane < kPanel; lane += kLanes) {
