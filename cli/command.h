@@ -39,5 +39,6 @@ class Command {
 void add_tensor_commands(CLI::App& program);
 void add_verify_commands(CLI::App& program);
 void add_device_commands(CLI::App& program);
+void add_sim_commands(CLI::App& program);
 
 }  // namespace mxref::cli

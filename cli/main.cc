@@ -17,6 +17,7 @@ int run_program(int argc, char** argv) {
   add_tensor_commands(program);
   add_verify_commands(program);
   add_device_commands(program);
+  add_sim_commands(program);
 
   const ProgressListener progress(ProgressLine{});
   int status = 0;

@@ -88,9 +88,7 @@ void Scope::linear(std::string_view module, Role role, int64_t n, int64_t k, Spl
   const bool routed = role == Role::experts_gate_up || role == Role::experts_down;
   matrix.storage = config_.quantization.storage(prefix_ + std::string(module), routed);
   matrix.heads = heads;
-  if (matrix.storage.kind() == WeightKind::mx && k % kBlock != 0) {
-    fail("{} has K = {}, but an MX format needs a multiple of {}", matrix.name, k, kBlock);
-  }
+  check_blocks(matrix.name, matrix.storage, k);
   if (!bias) return;
   in(module).tensor("bias", role, {n}, Format::bf16, split == Split::cols ? Split::replicated : split).heads =
       heads;

@@ -19,6 +19,13 @@ constexpr BuiltinFile kFiles[] = {
 #include "builtin_rows.inc"
 };
 
+const BuiltinFile* look_up(std::string_view folder, std::string_view name) {
+  for (const BuiltinFile& file : kFiles) {
+    if (file.folder == folder && same_name(file.name, name)) return &file;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 std::vector<std::string> builtin_names(std::string_view folder) {
@@ -29,13 +36,15 @@ std::vector<std::string> builtin_names(std::string_view folder) {
   return names;
 }
 
+JsonValue find_builtin(std::string_view folder, std::string_view name) {
+  if (const BuiltinFile* file = look_up(folder, name)) return JsonValue::parse(file->text);
+  fail("'{}' is not one of the built-in {}: {}", name, folder, fmt::join(builtin_names(folder), ", "));
+}
+
 Description find_description(std::string_view folder, std::string_view source) {
   if (source.starts_with('{')) return {"JSON text", JsonValue::parse(source)};
-  for (const BuiltinFile& file : kFiles) {
-    if (file.folder == folder && same_name(file.name, source)) {
-      return {std::string(file.name), JsonValue::parse(file.text)};
-    }
-  }
+  if (const BuiltinFile* file = look_up(folder, source))
+    return {std::string(file->name), JsonValue::parse(file->text)};
   const std::filesystem::path path(source);
   std::error_code unreachable;
   if (!exists(path, unreachable)) {

@@ -12,6 +12,9 @@ namespace mxref {
 // The names in "models", "engines" or "hardware".
 std::vector<std::string> builtin_names(std::string_view folder);
 
+// By its name, in any letter case.
+JsonValue find_builtin(std::string_view folder, std::string_view name);
+
 struct Description {
   std::string name;  // The built-in name or the path, for reports and errors.
   JsonValue json;

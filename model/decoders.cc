@@ -147,12 +147,12 @@ Model dense(const Config& config, Extras extras) {
 // MiniMax's indexer: its projections are fused with q, k and v, and it picks whole blocks of tokens.
 void add_block_indexer(const JsonValue& sparse, const Scope& scope, int64_t hidden, Attention& attention) {
   const Indexer indexer{sparse["sparse_num_index_heads"].integer(attention.kv_heads, attention.kv_heads),
-                        sparse["sparse_index_dim"].integer(1, kMaxCount)};
+                        sparse["sparse_index_dim"].integer(1, kMaxCount),
+                        sparse["sparse_block_size"].integer(1, kMaxCount)};
   scope.linear("index_q_proj", qkv, indexer.heads * indexer.dim, hidden, Split::kv_heads, indexer.heads);
   scope.linear("index_k_proj", qkv, indexer.dim, hidden);
   for (const auto* module : {"index_q_norm", "index_k_norm"}) scope.weight(module, qk_norm, {indexer.dim});
-  attention.top_k =
-      sparse["sparse_topk_blocks"].integer(1, kMaxCount) * sparse["sparse_block_size"].integer(1, kMaxCount);
+  attention.top_k = sparse["sparse_topk_blocks"].integer(1, kMaxCount) * indexer.block;
   attention.indexer = indexer;
   attention.window = 0;
   attention.ratio = 1;

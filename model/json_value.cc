@@ -6,12 +6,10 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "reference/names.h"
-
 namespace mxref {
 
-JsonValue::JsonValue(std::shared_ptr<const Json> node, std::string place, std::string key)
-    : node_(std::move(node)), place_(std::move(place)), key_(std::move(key)) {}
+JsonValue::JsonValue(std::shared_ptr<const Json> node, std::string place)
+    : node_(std::move(node)), place_(std::move(place)) {}
 
 JsonValue JsonValue::parse(std::string_view text) { return {std::make_shared<Json>(parse_json(text)), ""}; }
 
@@ -20,11 +18,11 @@ JsonValue JsonValue::read(const std::filesystem::path& path) {
 }
 
 JsonValue::operator bool() const { return node_ && !node_->is_null(); }
-bool JsonValue::is_text() const { return node_ && node_->is_string(); }
+bool JsonValue::is_object() const { return node_ && node_->is_object(); }
 bool JsonValue::is_list() const { return node_ && node_->is_array(); }
 
 JsonValue JsonValue::member(const Json* node, std::string_view key) const {
-  return {{node_, node}, fmt::format("{}{}{}", place_, place_.empty() ? "" : ".", key), std::string(key)};
+  return {{node_, node}, fmt::format("{}{}{}", place_, place_.empty() ? "" : ".", key)};
 }
 
 JsonValue JsonValue::operator[](std::string_view key) const {
@@ -60,7 +58,7 @@ bool JsonValue::flag_or(bool fallback) const { return *this ? parse_flag(text(),
 
 std::string JsonValue::text() const {
   if (!*this || node_->is_structured()) refuse("text");
-  return is_text() ? node_->get<std::string>() : node_->dump();
+  return node_->is_string() ? node_->get<std::string>() : node_->dump();
 }
 
 std::vector<JsonValue> JsonValue::items(size_t most) const {
@@ -81,8 +79,8 @@ std::vector<JsonValue> JsonValue::members(size_t most) const {
   return values;
 }
 
-void JsonValue::allow_only(std::initializer_list<std::string_view> keys) const {
-  if (!*this || !node_->is_object()) refuse("an object");
+void JsonValue::allow_only(const std::vector<std::string_view>& keys) const {
+  if (!is_object()) refuse("an object");
   for (const auto& entry : node_->get_ref<const Json::object_t&>()) {
     if (std::ranges::none_of(keys, [&](std::string_view key) { return same_name(key, entry.first); })) {
       fail("unknown key {}; choose from {}", member(nullptr, entry.first.substr(0, 80)).place_,

@@ -2,13 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "reference/files/json.h"
+#include "reference/names.h"
 
 namespace mxref {
 
@@ -19,10 +19,9 @@ class JsonValue {
   static JsonValue read(const std::filesystem::path& path);
 
   explicit operator bool() const;
-  bool is_text() const;
+  bool is_object() const;
   bool is_list() const;
   const std::string& place() const { return place_; }
-  const std::string& key() const { return key_; }
 
   // Keys match in any letter case. Every key of an absent value is absent.
   JsonValue operator[](std::string_view key) const;
@@ -38,23 +37,29 @@ class JsonValue {
   // A string as it is; a number or a flag as JSON spells it.
   std::string text() const;
   std::string text_or(std::string_view fallback) const { return *this ? text() : std::string(fallback); }
+  template <class E>
+  E choice_or(E fallback) const {
+    if (!*this) return fallback;
+    const std::optional<E> choice = try_parse<E>(text());
+    if (!choice) refuse("one of " + choices<E>());
+    return *choice;
+  }
 
   // Empty if absent. More than `most` are refused.
   std::vector<JsonValue> items(size_t most) const;
   std::vector<JsonValue> members(size_t most) const;
 
   // Refuses any other key, so that a misspelt one is not passed over.
-  void allow_only(std::initializer_list<std::string_view> keys) const;
+  void allow_only(const std::vector<std::string_view>& keys) const;
   // Fails with "<place> is <value>, but must be <wanted>".
   [[noreturn]] void refuse(std::string_view wanted) const;
 
  private:
-  JsonValue(std::shared_ptr<const Json> node, std::string place, std::string key = {});
+  JsonValue(std::shared_ptr<const Json> node, std::string place);
   JsonValue member(const Json* node, std::string_view key) const;
 
   std::shared_ptr<const Json> node_;  // Shares ownership of the whole document.
   std::string place_;
-  std::string key_;
 };
 
 }  // namespace mxref

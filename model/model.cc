@@ -70,6 +70,11 @@ std::string to_string(const Storage& storage) {
                      tile);
 }
 
+void check_blocks(std::string_view what, const Storage& storage, int64_t k) {
+  if (storage.kind() == WeightKind::mx && k % kBlock != 0)
+    fail("{} has K = {}, but an MX format needs a multiple of {}", what, k, kBlock);
+}
+
 int64_t Weight::bytes() const {
   return (storage.code_bytes(n(), k()) + storage.scale_bytes(n(), k())) * std::max<int64_t>(experts, 1);
 }

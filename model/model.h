@@ -49,6 +49,8 @@ struct Storage {
 };
 // "bf16", or "e4m3 with e8m0 per 32x32"
 std::string to_string(const Storage& storage);
+// Refuses an MX weight whose K is not whole blocks.
+void check_blocks(std::string_view what, const Storage& storage, int64_t k);
 
 // How tensor parallelism divides a weight.
 enum class Split : uint8_t {
@@ -88,6 +90,7 @@ enum class KvRow : uint8_t {
 struct Indexer {
   int64_t heads = 0;
   int64_t dim = 0;
+  int64_t block = 1;       // Rows that are picked together.
   int64_t candidates = 0;  // If set, only this many rows need a score.
 };
 

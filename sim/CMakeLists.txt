@@ -1,0 +1,2 @@
+mxref_library(sim)
+target_link_libraries(mxref_sim PUBLIC mxref_model)

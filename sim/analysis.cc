@@ -1,0 +1,217 @@
+#include "sim/analysis.h"
+
+#include <algorithm>
+
+#include "sim/views/units.h"
+
+namespace mxref {
+namespace {
+
+// Which kernels compute the same on every step: they read only constants and what other such kernels wrote,
+// and they write only temporaries that nothing else writes.
+std::vector<bool> constant_kernels(const Plan& plan) {
+  std::vector<bool> varies(plan.buffers.size());
+  for (size_t i = 0; i < varies.size(); ++i) varies[i] = plan.buffers[i].life == Life::state;
+  std::vector<bool> constant(plan.kernels.size());
+  // The second pass sees the temporaries that a later kernel goes on to change.
+  for (int pass = 0; pass < 2; ++pass) {
+    for (size_t i = 0; i < constant.size(); ++i) {
+      const auto& accesses = plan.kernels[i].accesses;
+      const auto has = [&](Use use) { return std::ranges::count(accesses, use, &Access::use) > 0; };
+      constant[i] = std::ranges::none_of(accesses,
+                                         [&](const Access& access) {
+                                           return access.use != Use::hold && varies[access.buffer];
+                                         }) &&
+                    has(Use::read) && has(Use::write);
+      for (const Access& access : accesses) {
+        if (!constant[i] && access.use == Use::write) varies[access.buffer] = true;
+      }
+    }
+  }
+  return constant;
+}
+
+// The plan with the constant kernels run once, at load.
+Plan hoisted(const Plan& plan, const std::vector<bool>& constant) {
+  Plan rest{.ops = plan.ops, .buffers = plan.buffers};
+  for (size_t i = 0; i < constant.size(); ++i) {
+    if (!constant[i]) rest.kernels.push_back(plan.kernels[i]);
+    for (const Access& access : plan.kernels[i].accesses) {
+      if (constant[i] && access.use == Use::write) rest.buffers[access.buffer].life = Life::constant;
+    }
+  }
+  return rest;
+}
+
+class Analyst {
+ public:
+  Analyst(const Planner& planner, const Workload& workload, const Engine& engine, const Hardware& card)
+      : planner_(planner),
+        workload_(workload),
+        engine_(engine),
+        card_(card),
+        planned_(planner(workload, engine)),
+        replay_(replay_plan(planned_.plan, card)) {}
+
+  Analysis run() && {
+    find_constant_work();
+    price({FindingKind::off_fast_path, FindingKind::padding});
+    price({FindingKind::replicated});
+    std::ranges::stable_sort(findings_, std::greater(),
+                             [](const Finding& finding) { return finding.saves_us.mid; });
+    if (!fits(replay_)) findings_.insert(findings_.begin(), misfit());
+    return {std::move(planned_.plan), std::move(replay_), std::move(findings_)};
+  }
+
+ private:
+  void record_saving(Finding& finding, size_t op, const Replay& mended) const {
+    finding.launches_saved = replay_.ops[op].launches - mended.ops[op].launches;
+    finding.saves_us = difference(replay_.ops[op].time_us, mended.ops[op].time_us);
+  }
+
+  void find_constant_work() {
+    const Plan& plan = planned_.plan;
+    const std::vector<bool> constant = constant_kernels(plan);
+    if (std::ranges::count(constant, true) == 0) return;
+
+    // An occurrence ends at a kernel whose output no later constant kernel of its op takes up.
+    std::vector<Finding> by_op(plan.ops.size());
+    std::vector<int32_t> next_op(plan.buffers.size(), -1);
+    for (size_t i = constant.size(); i-- > 0;) {
+      if (!constant[i]) continue;
+      const Kernel& kernel = plan.kernels[i];
+      Finding& finding = by_op[kernel.op];
+      finding.weight_bytes += replay_.kernels[i].requested(Content::weights);
+      finding.scale_bytes += replay_.kernels[i].requested(Content::scales);
+      finding.count += std::ranges::none_of(kernel.accesses, [&](const Access& access) {
+        return access.use == Use::write && next_op[access.buffer] == kernel.op;
+      });
+      for (const Access& access : kernel.accesses) {
+        if (access.use == Use::read) next_op[access.buffer] = kernel.op;
+      }
+    }
+    const Replay mended = replay_plan(hoisted(plan, constant), card_);
+    for (size_t op = 0; op < by_op.size(); ++op) {
+      if (by_op[op].count == 0) continue;
+      Finding& finding = findings_.emplace_back(by_op[op]);
+      finding.op = plan.ops[op];
+      finding.detail = "these kernels read only constants, so they could run once, at load";
+      for (const Finding& hint : planned_.hints) {
+        if (hint.kind != FindingKind::constant_work || hint.op != finding.op) continue;
+        finding.mend = hint.mend;
+        finding.detail = hint.detail;
+      }
+      record_saving(finding, op, mended);
+    }
+  }
+
+  // Plans the step again with the mends of these kinds, and gives each hint what its own op gains.
+  void price(std::initializer_list<FindingKind> kinds) {
+    std::vector<Finding> hints;
+    Engine engine = engine_;
+    for (const Finding& hint : planned_.hints) {
+      if (std::ranges::count(kinds, hint.kind) == 0) continue;
+      Finding& finding = hints.emplace_back(hint);
+      if (!card_.mx && hint.mend.starts_with("mxfp8")) {
+        finding.mend.clear();
+        finding.detail += "; this card has no scaled matrix instruction";
+        continue;
+      }
+      for (const std::string_view setting : split(hint.mend, ",")) {
+        const auto sides = split(setting, "=");
+        set_switch(engine, sides[0], sides[1]);
+      }
+    }
+    if (hints.empty()) return;
+
+    const Plan& plan = planned_.plan;
+    const Replay mended = replay_plan(planner_(workload_, engine).plan, card_);
+    std::vector<int64_t> gemms(plan.ops.size());
+    for (const Kernel& kernel : plan.kernels) gemms[kernel.op] += kernel.work == Work::gemm;
+    for (Finding& finding : hints) {
+      const size_t op = std::ranges::find(plan.ops, finding.op) - plan.ops.begin();
+      const auto saved = [&](Content content) {
+        return replay_.ops[op].requested(content) - mended.ops[op].requested(content);
+      };
+      finding.count = gemms[op];
+      finding.weight_bytes = saved(Content::weights);
+      finding.scale_bytes = saved(Content::scales);
+      record_saving(finding, op, mended);
+      if (finding.kind == FindingKind::replicated) {
+        if (finding.saves_us.mid <= 0) continue;  // Its all-gather would cost more than the bytes.
+        finding.mend = "shard=" + finding.op;
+      }
+      findings_.push_back(std::move(finding));
+    }
+  }
+
+  bool fits(const Replay& replay) const { return replay.memory.total_bytes() <= card_.memory_bytes; }
+
+  bool would_fit(const Workload& workload, const Engine& engine) const {
+    try {
+      return fits(replay_plan(planner_(workload, engine).plan, card_));
+    } catch (const Error&) {
+      return false;  // The model cannot be divided so.
+    }
+  }
+
+  // The first of these that makes it fit: Engram's tables on the host, a smaller batch, more ranks.
+  std::string room() const {
+    Engine offloaded = engine_;
+    offloaded.engram_on_host = true;
+    if (!engine_.engram_on_host && would_fit(workload_, offloaded)) return "engram=host";
+
+    const Memory& memory = replay_.memory;
+    Workload smaller = workload_;
+    smaller.batch = (card_.memory_bytes - memory.resident_bytes) /
+                    (1 + (memory.kv_bytes + memory.working_bytes) / workload_.batch);
+    if (smaller.batch > 0 && would_fit(smaller, engine_)) return fmt::format("batch={}", smaller.batch);
+
+    for (Workload wider = workload_; wider.tp * 2 <= 64;) {
+      wider.tp *= 2;
+      if (wider.ep > 1) wider.ep = std::max(wider.ep, wider.tp);
+      if (!would_fit(wider, engine_)) continue;
+      return wider.ep == workload_.ep ? fmt::format("tp={}", wider.tp)
+                                      : fmt::format("tp={0},ep={0}", wider.tp);
+    }
+    return "";
+  }
+
+  Finding misfit() const {
+    const Memory& memory = replay_.memory;
+    return {.kind = FindingKind::does_not_fit,
+            .op = "model",
+            .count = 1,
+            .mend = room(),
+            .detail = fmt::format("a rank needs {} ({} of weights, {} of KV), and the card has {}",
+                                  binary_bytes(memory.total_bytes()), binary_bytes(memory.resident_bytes),
+                                  binary_bytes(memory.kv_bytes), binary_bytes(card_.memory_bytes))};
+  }
+
+  const Planner& planner_;
+  const Workload& workload_;
+  const Engine& engine_;
+  const Hardware& card_;
+  Planned planned_;
+  Replay replay_;
+  std::vector<Finding> findings_;
+};
+
+}  // namespace
+
+Names<FindingKind> names_of(FindingKind) {
+  using enum FindingKind;
+  static constexpr Name<FindingKind> kRows[] = {{constant_work, "constant-work"},
+                                                {off_fast_path, "off-fast-path"},
+                                                {padding, "padding"},
+                                                {replicated, "replicated"},
+                                                {does_not_fit, "does-not-fit"}};
+  return {"finding", kRows};
+}
+
+Analysis analyse(const Planner& planner, const Workload& workload, const Engine& engine,
+                 const Hardware& card) {
+  return Analyst(planner, workload, engine, card).run();
+}
+
+}  // namespace mxref

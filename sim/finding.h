@@ -1,0 +1,29 @@
+// Something in a step that a switch would mend.
+#pragma once
+
+#include <string>
+
+#include "sim/hardware.h"
+
+namespace mxref {
+
+enum class FindingKind : uint8_t { constant_work, off_fast_path, padding, replicated, does_not_fit };
+Names<FindingKind> names_of(FindingKind);
+
+struct Finding {
+  FindingKind kind = FindingKind::constant_work;
+  std::string op;
+  int64_t count = 0;  // Occurrences in a step.
+  // Requested by those occurrences together: the constant work's bytes; for other kinds, what the mend saves.
+  int64_t weight_bytes = 0;
+  int64_t scale_bytes = 0;
+  int64_t launches_saved = 0;
+  Range saves_us;
+  std::string mend;  // KEY=VALUE, as --set and --vs take it; empty if no switch mends it.
+  std::string detail;
+
+  int64_t weight_bytes_each() const { return weight_bytes / count; }
+  int64_t scale_bytes_each() const { return scale_bytes / count; }
+};
+
+}  // namespace mxref

@@ -1,0 +1,44 @@
+// From a model and an engine to the plan of one decode step.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "model/model.h"
+#include "sim/engine.h"
+#include "sim/finding.h"
+#include "sim/plan.h"
+
+namespace mxref {
+
+struct Workload {
+  int64_t tp = 1;
+  int64_t ep = 1;
+  int64_t batch = 1;       // Requests on this rank.
+  int64_t context = 8192;  // Tokens that each has cached.
+  int64_t speculate = 0;   // Draft tokens that each has checked in a step, and then drafted anew.
+};
+
+struct Planned {
+  Plan plan;
+  std::vector<Finding>
+      hints;  // What the planner saw of each op and which switch bears on it, not yet priced.
+};
+
+// The engine's mxfp8 switch must be set.
+Planned plan_decode_step(const Model& model, const Workload& workload, const Engine& engine);
+
+struct LinearShape {
+  int64_t n = 0;
+  int64_t k = 0;
+  Storage storage;
+};
+
+// `layers` times over, each of `linears` on `rows` rows, with weights that are all distinct.
+Planned plan_linears(const std::vector<LinearShape>& linears, int64_t layers, int64_t rows,
+                     const Engine& engine);
+
+// How many of the experts on one of `ranks` ranks, the busiest, get one of `rows` rows under uniform routing.
+double expected_experts(int64_t experts, int64_t per_token, int64_t rows, int64_t ranks);
+
+}  // namespace mxref

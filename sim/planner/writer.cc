@@ -1,0 +1,87 @@
+#include "sim/planner/writer.h"
+
+namespace mxref::planner {
+namespace {
+
+// In the order of Op's numbers.
+std::vector<std::string> op_names() {
+  std::vector<std::string> names;
+  for (const Role role : all<Role>()) names.emplace_back(name(role));
+  names.insert(names.end(), {"attn.rope_cache", "indexer.score", "activation", "experts.dispatch",
+                             "experts.combine", "all_reduce", "all_gather", "sample"});
+  return names;
+}
+
+}  // namespace
+
+Writer::Writer(const Engine& engine, int64_t tp) : engine_(engine), rules_(engine.linear), tp_(tp) {
+  static const std::vector<std::string> kOps = op_names();
+  plan().ops = kOps;
+  rules_.mxfp8 = *engine.mxfp8;
+}
+
+Ref Writer::buffer(std::string_view name, Life life, Content content, Element type, int64_t rows,
+                   int64_t cols) {
+  const int64_t bytes = checked_product({ceil_div(checked_product({rows, cols}) * type.bits, 8)});
+  if (bytes == 0) return {};
+  plan().buffers.push_back({std::string(name), life, content, bytes, std::string(type.name), rows, cols});
+  return {static_cast<int32_t>(plan().buffers.size() - 1), bytes};
+}
+
+Kernel& Writer::kernel(Op op, std::string_view name, Refs reads, Refs writes, Work work) {
+  Kernel& kernel = plan().kernels.emplace_back(Kernel{std::string(name), op.number, layer_, work});
+  kernel.accesses.reserve(reads.size() + writes.size());
+  for (const auto& [refs, use] : {std::pair{reads, Use::read}, {writes, Use::write}}) {
+    for (const Ref ref : refs) {
+      if (ref.bytes > 0) kernel.accesses.push_back({ref.buffer, use, ref.bytes});
+    }
+  }
+  return kernel;
+}
+
+Ref Writer::map(Op op, std::string_view name, Refs reads, int64_t rows, int64_t cols) {
+  const Ref out = temporary(name, kBf16, rows, cols);
+  kernel(op, name, reads, {out});
+  return out;
+}
+
+Ref Writer::collective(Op op, std::string_view name, Ref x, int64_t out_bytes, int64_t wire_bytes,
+                       int64_t ranks) {
+  if (ranks == 1) return x;
+  const Ref out = temporary(name, kByte, 1, out_bytes);
+  Kernel& exchange = kernel(op, name, {x}, {out}, Work::collective);
+  exchange.wire_bytes = wire_bytes;
+  exchange.ranks = ranks;
+  return out;
+}
+
+Ref Writer::all_reduce(Ref x) {
+  return collective(Extra::all_reduce, "all_reduce", x, x.bytes, 2 * x.bytes * (tp_ - 1) / tp_, tp_);
+}
+
+Ref Writer::all_gather(Op op, Ref x, int64_t ranks) {
+  return collective(op, "all_gather", x, checked_product({x.bytes, ranks}), x.bytes * (ranks - 1), ranks);
+}
+
+Weights::Weights(Writer& writer, std::span<const Weight> weights, const Parallelism& parallelism) {
+  const std::vector<Shard> shards = shard(weights, parallelism);
+  loaded_.reserve(shards.size() + 1);
+  for (Shard part : shards) {
+    if (part.role == Role::kv_b) {
+      Shard half = part;
+      half.n = part.n / 2;
+      part.n -= half.n;
+      loaded_.push_back(writer.load(half, half.role));
+    }
+    loaded_.push_back(writer.load(part, part.role));
+  }
+}
+
+const Loaded* Weights::find(Role role, bool second) const {
+  for (const Loaded& loaded : loaded_) {
+    if (loaded.shard.role == role) return second ? &loaded + 1 : &loaded;
+  }
+  return nullptr;
+}
+
+}  // namespace mxref::planner

@@ -1,0 +1,127 @@
+// Appends buffers and kernels to a plan: what the parts of the planner share.
+#pragma once
+
+#include <initializer_list>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "model/shard.h"
+#include "sim/planner/planner.h"
+
+namespace mxref::planner {
+
+// The ops that have no weights. Those that have are named by their Role.
+enum class Extra : uint8_t {
+  rope_cache,
+  index_score,
+  activation,
+  dispatch,
+  combine,
+  all_reduce,
+  all_gather,
+  sample
+};
+
+struct Op {
+  int32_t number;
+
+  constexpr Op(Role role) : number(static_cast<int32_t>(role)) {}
+  constexpr Op(Extra extra) : number(static_cast<int32_t>(Role::unused) + 1 + static_cast<int32_t>(extra)) {}
+  constexpr explicit Op(int32_t value) : number(value) {}
+};
+
+struct Element {
+  std::string_view name;
+  int64_t bits;
+};
+inline constexpr Element kBf16{"bf16", 16}, kF32{"f32", 32}, kI32{"i32", 32}, kE4m3{"e4m3", 8},
+    kE2m1{"e2m1", 4}, kE8m0{"e8m0", 8}, kByte{"u8", 8};
+
+// The first `bytes` of a buffer. Kernels pass over a Ref of no bytes, so it stands for what a model lacks.
+struct Ref {
+  int32_t buffer = 0;
+  int64_t bytes = 0;
+
+  Ref first(int64_t count) const { return {buffer, std::min(bytes, count)}; }
+};
+
+using Refs = std::initializer_list<Ref>;
+
+// A shard after the engine's load step.
+struct Loaded {
+  Shard shard;
+  Op op;
+  LinearPath path = LinearPath::plain;
+  Ref matrix;
+  Ref scales;  // Only if a step reads them.
+  Ref vectors;
+  bool gathered = false;  // Split by the shard switch, so its output must be gathered.
+};
+
+struct LinearCall {
+  int64_t rows = 0;
+  int64_t out_cols = 0;  // If not the weight's N.
+  Element out = kBf16;
+  double share = 1;  // Of the weight that is read.
+};
+
+class Writer {
+ public:
+  Writer(const Engine& engine, int64_t tp);
+
+  const Engine& engine() const { return engine_; }
+  Plan& plan() { return planned_.plan; }
+  Planned finish() { return std::move(planned_); }
+  void start_layer(int64_t number) { layer_ = static_cast<int32_t>(number); }
+
+  Ref buffer(std::string_view name, Life life, Content content, Element type, int64_t rows, int64_t cols);
+  Ref temporary(std::string_view name, Element type, int64_t rows, int64_t cols,
+                Content content = Content::activations) {
+    return buffer(name, Life::temporary, content, type, rows, cols);
+  }
+  Kernel& kernel(Op op, std::string_view name, Refs reads, Refs writes, Work work = Work::elementwise);
+  // An elementwise kernel with one fresh bf16 output.
+  Ref map(Op op, std::string_view name, Refs reads, int64_t rows, int64_t cols);
+
+  // Both do nothing on one rank.
+  Ref all_reduce(Ref x);
+  Ref all_gather(Op op, Ref x, int64_t ranks);
+  // Sends `wire_bytes` from this rank.
+  Ref collective(Op op, std::string_view name, Ref x, int64_t out_bytes, int64_t wire_bytes, int64_t ranks);
+
+  // In linears.cc: the load step, and the kernels of one use.
+  Loaded load(const Shard& shard, Op op);
+  Ref linear(const Loaded& weight, Ref x, const LinearCall& call);
+
+ private:
+  void load_matrix(Loaded& loaded);
+  Ref dequantize(const Loaded& weight);
+  Ref upcast_scales(const Loaded& weight);
+  // Adds a hint, unless the op has one of that kind. detail() gives its text.
+  template <class Detail>
+  void hint(FindingKind kind, Op op, std::string_view mend, const Detail& detail);
+
+  const Engine& engine_;
+  LinearRules rules_;
+  int64_t tp_;
+  int32_t layer_ = -1;
+  Planned planned_;
+  std::vector<std::pair<FindingKind, int32_t>> hinted_;
+};
+
+// The loaded weights of one layer, or of what lies outside the layers.
+class Weights {
+ public:
+  Weights(Writer& writer, std::span<const Weight> weights, const Parallelism& parallelism);
+
+  // `second` asks for the other half of kv_b_proj, which attention applies in two places.
+  const Loaded* find(Role role, bool second = false) const;
+  const Loaded& operator[](Role role) const { return *find(role); }
+  Ref vectors(Role role) const { return find(role) != nullptr ? find(role)->vectors : Ref{}; }
+
+ private:
+  std::vector<Loaded> loaded_;
+};
+
+}  // namespace mxref::planner

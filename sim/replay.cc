@@ -1,0 +1,105 @@
+#include "sim/replay.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "sim/traffic.h"
+
+namespace mxref {
+namespace {
+
+// Sums of bytes stay far from overflow.
+void check_totals(const Plan& plan) {
+  double bytes = 0;
+  for (const Buffer& buffer : plan.buffers) bytes += static_cast<double>(buffer.bytes);
+  for (const Kernel& kernel : plan.kernels) {
+    for (const Access& access : kernel.accesses) bytes += static_cast<double>(access.bytes);
+  }
+  if (bytes > 0x1p56) fail("the step's buffers and traffic come to more than the limit of 2^56 bytes");
+}
+
+struct Timing {
+  double us = 0;
+  Bound bound = Bound::launch;
+};
+
+// A kernel starts up and then waits for its slowest resource; it never takes less than a launch.
+// `delay` and `rate` pick one end of the card's ranges.
+Timing time_of(const Kernel& kernel, const LevelBytes& bytes, const Hardware& card, double Range::* delay,
+               double Range::* rate) {
+  Timing slowest;
+  const auto wait_for = [&](Bound bound, double amount, double tera_per_s) {
+    if (const double us = amount * 1e-6 / tera_per_s; us > slowest.us) slowest = {us, bound};
+  };
+  for (size_t i = 0; i < card.caches.size(); ++i) wait_for(Bound::cache, bytes[i], card.caches[i].tb_s.*rate);
+  wait_for(Bound::hbm, bytes[card.caches.size()], card.hbm_tb_s.*rate);
+  if (kernel.work == Work::elementwise) wait_for(Bound::issue, bytes[0], card.elementwise_tb_s.*rate);
+  if (kernel.flops > 0) {
+    wait_for(Bound::math, kernel.flops,
+             (kernel.fp8 ? card.fp8_tflops : card.bf16_tflops) * card.math_share.*rate);
+  }
+  if (kernel.wire_bytes > 0) {
+    const double links = kernel.ranks < card.mesh ? (kernel.ranks - 1.0) / (card.mesh - 1.0) : 1;
+    wait_for(Bound::link, kernel.wire_bytes, card.link_gb_s.*rate * links * 1e-3);
+  }
+  const double startup = card.startup_us[static_cast<size_t>(kernel.work)].*delay;
+  const double us = std::max(card.launch_us.*delay, startup + slowest.us);
+  return {us, slowest.us < us / 2 ? Bound::launch : slowest.bound};
+}
+
+KernelCost cost_of(const Plan& plan, const Kernel& kernel, const LevelBytes& bytes, const Hardware& card) {
+  KernelCost cost;
+  cost.launches = 1;
+  for (const Access& access : kernel.accesses) {
+    cost.requested_bytes += access.bytes;
+    cost.requested_by_content[static_cast<size_t>(plan.buffers[access.buffer].content)] += access.bytes;
+  }
+  cost.hbm_bytes = std::min<int64_t>(cost.requested_bytes, std::llround(bytes[card.caches.size()]));
+  const Timing mid = time_of(kernel, bytes, card, &Range::mid, &Range::mid);
+  cost.time_us = {time_of(kernel, bytes, card, &Range::low, &Range::high).us, mid.us,
+                  time_of(kernel, bytes, card, &Range::high, &Range::low).us};
+  cost.bound = mid.bound;
+  return cost;
+}
+
+}  // namespace
+
+Names<Bound> names_of(Bound) {
+  static constexpr Name<Bound> kRows[] = {{Bound::launch, "launch"}, {Bound::cache, "cache"},
+                                          {Bound::hbm, "hbm"},       {Bound::issue, "issue"},
+                                          {Bound::math, "math"},     {Bound::link, "link"}};
+  return {"bound", kRows};
+}
+
+Cost& Cost::operator+=(const Cost& other) {
+  launches += other.launches;
+  requested_bytes += other.requested_bytes;
+  for (size_t i = 0; i < kContents; ++i) requested_by_content[i] += other.requested_by_content[i];
+  hbm_bytes += other.hbm_bytes;
+  time_us += other.time_us;
+  return *this;
+}
+
+Replay replay_plan(const Plan& plan, const Hardware& card) {
+  check_totals(plan);
+  const Placement placement = place_buffers(plan);
+  const std::vector<LevelBytes> traffic = trace_traffic(plan, placement, card.caches);
+
+  Replay replay{.ops = std::vector<Cost>(plan.ops.size()), .step = {.time_us = card.graph_us}};
+  replay.kernels.reserve(plan.kernels.size());
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    const Cost& cost = replay.kernels.emplace_back(cost_of(plan, plan.kernels[i], traffic[i], card));
+    replay.ops[plan.kernels[i].op] += cost;
+    replay.step += cost;
+  }
+  Memory& memory = replay.memory;
+  memory.working_bytes = placement.temporary_bytes;
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.life == Life::constant) memory.resident_bytes += buffer.bytes;
+    if (buffer.life == Life::state)
+      (buffer.content == Content::kv ? memory.kv_bytes : memory.working_bytes) += buffer.bytes;
+  }
+  return replay;
+}
+
+}  // namespace mxref

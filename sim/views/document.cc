@@ -1,0 +1,279 @@
+#include "sim/views/document.h"
+
+#include "sim/request.h"
+#include "sim/views/units.h"
+
+namespace mxref {
+namespace {
+
+// More configurations than this get a row each, not a column.
+constexpr size_t kMaxColumns = 6;
+
+std::string change(double value, const std::string& text) {
+  return fmt::format("{}{}", value > 0 ? "+" : "", text);
+}
+std::string change(int64_t value) { return change(static_cast<double>(value), grouped(value)); }
+std::string change(const Range& us) {
+  return us.low == 0 && us.high == 0 ? "0" : change(us.mid, time_text(us));
+}
+
+Row cost_row(std::string label, const Cost& cost) {
+  return {std::move(label), grouped(cost.launches), decimal_bytes(cost.requested_bytes),
+          decimal_bytes(cost.hbm_bytes), time_text(cost.time_us)};
+}
+
+Row cost_header(std::string label) {
+  return {std::move(label), "launches", "requested", "HBM", "time (low to high)"};
+}
+
+// A row for each configuration and arm.
+Section totals(const Study& study) {
+  Section section{"Step", {cost_header("")}};
+  section.table[0].insert(section.table[0].end(), {"resident", "KV"});
+  for (const Point& point : study.points) {
+    const auto add = [&](const Report& report, const std::string& label) {
+      Row& row = section.table.emplace_back(cost_row(label, report.step));
+      row.push_back(binary_bytes(report.memory.resident_bytes));
+      row.push_back(binary_bytes(report.memory.kv_bytes));
+      if (!report.fits()) row[0] += " (does not fit)";
+    };
+    const std::string swept = to_string(point.swept);
+    if (!point.other) {
+      add(point.base, study.is_sweep() ? swept : "total");
+      continue;
+    }
+    for (const Report* report : {&point.base, &*point.other}) {
+      add(*report, fmt::format("{}{}{}", swept, swept.empty() ? "" : " ", arm_label(study, *report)));
+    }
+  }
+  return section;
+}
+
+// The bytes of one occurrence of an op's constant work, or 0.
+int64_t constant_bytes(const Report& report, const std::string& op, Content content) {
+  for (const Finding& finding : report.findings) {
+    if (finding.kind != FindingKind::constant_work || finding.op != op) continue;
+    return content == Content::weights ? finding.weight_bytes_each() : finding.scale_bytes_each();
+  }
+  return 0;
+}
+
+std::vector<std::string> constant_ops(const Study& study) {
+  std::vector<std::string> ops;
+  for (const Point& point : study.points) {
+    for (const Report* report : {&point.base, &*point.other}) {
+      for (const Finding& finding : report->findings) {
+        if (finding.kind == FindingKind::constant_work && std::ranges::count(ops, finding.op) == 0)
+          ops.push_back(finding.op);
+      }
+    }
+  }
+  return ops;
+}
+
+std::vector<Row> transposed(const std::vector<Row>& table) {
+  std::vector<Row> columns(table.front().size());
+  for (const Row& row : table) {
+    for (size_t i = 0; i < row.size(); ++i) columns[i].push_back(row[i]);
+  }
+  return columns;
+}
+
+// Exact differences, a column for each configuration. Rows where nothing changes are left out.
+Section changes(const Study& study) {
+  const Point& first = study.points.front();
+  Section section{
+      fmt::format("Change from {} to {}", arm_label(study, first.base), arm_label(study, *first.other)),
+      {{""}}};
+  for (const Point& point : study.points)
+    section.table[0].push_back(study.is_sweep() ? to_string(point.swept) : "change");
+  const auto add = [&](std::string label, const auto& figure) {
+    Row row{std::move(label)};
+    for (const Point& point : study.points) row.push_back(change(figure(*point.other) - figure(point.base)));
+    if (std::ranges::count(row, "0") < std::ssize(study.points)) section.table.push_back(std::move(row));
+  };
+  const std::pair<Content, const char*> contents[] = {{Content::weights, "weight-shaped"},
+                                                      {Content::scales, "scale-shaped"},
+                                                      {Content::kv, "KV"},
+                                                      {Content::activations, "activation"}};
+  const bool wide = study.points.size() > kMaxColumns;
+  const std::vector<std::string> ops = wide ? Row{} : constant_ops(study);
+  for (const auto& [content, words] : contents) {
+    add(fmt::format("{} bytes requested", words),
+        [kind = content](const Report& report) { return report.step.requested(kind); });
+    if (content != Content::weights && content != Content::scales) continue;
+    for (const std::string& op : ops) {
+      add(fmt::format("  by one {}", op),
+          [&, kind = content](const Report& report) { return constant_bytes(report, op, kind); });
+    }
+  }
+  add("HBM bytes", [](const Report& report) { return report.step.hbm_bytes; });
+  add("launches", [](const Report& report) { return report.step.launches; });
+  add("resident bytes", [](const Report& report) { return report.memory.resident_bytes; });
+  add("KV bytes held", [](const Report& report) { return report.memory.kv_bytes; });
+  Row& time = section.table.emplace_back(Row{"time (low to high)"});
+  for (const Point& point : study.points)
+    time.push_back(change(difference(point.other->step.time_us, point.base.step.time_us)));
+  if (wide) section.table = transposed(section.table);
+  return section;
+}
+
+Section ops(const Report& report, const std::string& suffix, size_t most) {
+  Section section{"Ops" + suffix, {cost_header("op")}};
+  Cost rest;
+  for (const OpCost& cost : report.ops) {
+    if (section.table.size() <= most) {
+      section.table.push_back(cost_row(cost.op, cost));
+    } else {
+      rest += cost;
+    }
+  }
+  if (rest.launches > 0)
+    section.table.push_back(cost_row(fmt::format("{} more", report.ops.size() - most), rest));
+  return section;
+}
+
+std::string finding_text(const Finding& finding) {
+  if (finding.kind == FindingKind::does_not_fit) {
+    return fmt::format("does not fit: {}.{}", finding.detail, finding.mend.empty() ? "" : fmt::format(" It fits with {}.", finding.mend));
+  }
+  std::string text = fmt::format("{} in {}, {} a step: {}.", name(finding.kind), finding.op, grouped(finding.count), finding.detail);
+  if (finding.mend.empty() && finding.launches_saved == 0) return text;
+  const int64_t bytes = -finding.weight_bytes - finding.scale_bytes;
+  return fmt::format("{} With {}: time {}, weights and scales {}, launches {}.", text, finding.mend.empty() ? "that" : finding.mend,
+      change(difference({}, finding.saves_us)), change(static_cast<double>(bytes), decimal_bytes(bytes)), change(-finding.launches_saved));
+}
+
+// Without those that `shown` has too.
+Section findings(const Report& report, const std::string& suffix, size_t most, std::span<const Finding> shown) {
+  Section section{"Findings" + suffix};
+  size_t repeated = 0;
+  for (const Finding& finding : report.findings) {
+    const auto same = [&](const Finding& other) { return other.op == finding.op && other.detail == finding.detail && other.weight_bytes == finding.weight_bytes; };
+    if (std::ranges::any_of(shown, same)) {
+      ++repeated;
+    } else if (section.items.size() < most) {
+      section.items.push_back(finding_text(finding));
+    }
+  }
+  const size_t more = report.findings.size() - repeated - section.items.size();
+  if (more > 0) section.items.push_back(fmt::format("{} more, which --json lists", more));
+  if (repeated > 0) section.items.push_back(fmt::format("{} of those above", repeated));
+  if (section.items.empty()) section.items.emplace_back("none");
+  return section;
+}
+
+std::string access_text(const Access& access, const Buffer& buffer) {
+  std::string text = fmt::format("  {} {}", access.use == Use::read ? "reads" : "writes", buffer.name);
+  if (!buffer.type.empty()) text += fmt::format(", {} [{}, {}]", buffer.type, buffer.rows, buffer.cols);
+  if (access.bytes < buffer.bytes)
+    text += fmt::format(", {:.3g}% of it", 100.0 * access.bytes / buffer.bytes);
+  return text;
+}
+
+Section explanation(const Report& report, const std::string& op, const std::string& suffix) {
+  const Plan& plan = report.analysis->plan;
+  Section section{fmt::format("Kernels of {}{}", op, suffix),
+                  {{"kernel", "waits for", "requested B", "HBM B", "time (low to high)"}},
+                  2};
+  const auto add = [&](std::string label, std::string_view bound, const Cost& cost) {
+    section.table.push_back({std::move(label), std::string(bound), grouped(cost.requested_bytes),
+                             grouped(cost.hbm_bytes), time_text(cost.time_us)});
+  };
+  Cost layer;
+  for (const size_t index : first_kernels(plan, op)) {
+    const Kernel& kernel = plan.kernels[index];
+    const KernelCost& cost = report.analysis->replay.kernels[index];
+    layer += cost;
+    add(kernel.flops > 0 ? fmt::format("{}, {:.3g} FLOP", kernel.name, kernel.flops) : kernel.name,
+        name(cost.bound), cost);
+    for (const Access& access : kernel.accesses) {
+      if (access.use == Use::hold) continue;
+      section.table.push_back(
+          {access_text(access, plan.buffers[access.buffer]), "", grouped(access.bytes), "", ""});
+    }
+  }
+  if (layer.launches == 0) return {section.title, {}, 1, {"none"}};
+  add(fmt::format("the first layer: {} launched", layer.launches), "", layer);
+  for (const Content content : all<Content>()) {
+    if (layer.requested(content) > 0)
+      section.table.push_back(
+          {fmt::format("  {}", name(content)), "", grouped(layer.requested(content)), "", ""});
+  }
+  const Cost& step = *std::ranges::find(report.ops, op, &OpCost::op);
+  add(fmt::format("the step: {} launched", grouped(step.launches)), "", step);
+  return section;
+}
+
+std::vector<std::string> notes(const Study& study) {
+  const Report& first = study.points.front().base;
+  std::vector<std::string> lines;
+  const auto same_checkpoint = [&](const Point& point) {
+    return point.base.checkpoint_bytes == first.checkpoint_bytes &&
+           (!point.other || point.other->checkpoint_bytes == first.checkpoint_bytes);
+  };
+  if (first.checkpoint_bytes > 0 && std::ranges::all_of(study.points, same_checkpoint)) {
+    lines.push_back(fmt::format("The checkpoint has {} B ({}).", grouped(first.checkpoint_bytes),
+                                binary_bytes(first.checkpoint_bytes)));
+  }
+  const auto measured = [](const Point& point) {
+    return point.base.caches_measured && (!point.other || point.other->caches_measured);
+  };
+  lines.push_back(fmt::format(
+      "Requested and resident bytes follow from shapes. HBM bytes and times are estimates, from {}.",
+      std::ranges::all_of(study.points, measured) ? "a model fitted to this card's counters"
+                                                  : "a cache model that was not measured on this card"));
+  lines.emplace_back(
+      "Time covers the plan's kernels alone, without the host, prefill or badly tuned kernels: it is not "
+      "TPOT.");
+  return lines;
+}
+
+}  // namespace
+
+std::string arm_label(const Study& study, const Report& report) {
+  Settings settings;
+  for (const auto& [key, value] : study.changes) {
+    settings.emplace_back(
+        key, lookup(report.switches, key).value_or(lookup(report.settings, key).value_or(value)));
+  }
+  return to_string(settings);
+}
+
+std::vector<size_t> first_kernels(const Plan& plan, std::string_view op) {
+  std::vector<size_t> found;
+  for (size_t i = 0; i < plan.kernels.size(); ++i) {
+    const Kernel& kernel = plan.kernels[i];
+    if (plan.ops[kernel.op] == op && (found.empty() || kernel.layer == plan.kernels[found[0]].layer))
+      found.push_back(i);
+  }
+  return found;
+}
+
+Document summarise(const Study& study, size_t max_ops) {
+  const Point& first = study.points.front();
+  Settings common = first.base.settings;
+  std::erase_if(common, [&](const auto& setting) {
+    return lookup(first.swept, setting.first) || lookup(study.changes, setting.first);
+  });
+  Document document{
+      first.base.subject + ": one decode step on one rank", to_string(common), {}, notes(study)};
+  std::vector<Section>& sections = document.sections;
+  if (first.other) sections.push_back(changes(study));
+  sections.push_back(totals(study));
+  if (study.is_sweep()) return document;
+
+  for (const Report* report : {&first.base, first.other ? &*first.other : nullptr}) {
+    if (report == nullptr) continue;
+    const std::string suffix = first.other ? " with " + arm_label(study, *report) : "";
+    if (!study.explain.empty()) {
+      sections.push_back(explanation(*report, study.explain, suffix));
+      continue;
+    }
+    if (!first.other && report->ops.size() > 1) sections.push_back(ops(*report, suffix, max_ops));
+    sections.push_back(findings(*report, suffix, max_ops, report == &first.base ? std::span<const Finding>() : first.base.findings));
+  }
+  return document;
+}
+
+}  // namespace mxref

@@ -1,0 +1,48 @@
+// Figures as people read them. Traffic is in powers of 1000, and memory in powers of 1024.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <string>
+
+#include "sim/hardware.h"
+
+namespace mxref {
+
+// "-2,304,000"
+inline std::string grouped(int64_t value) {
+  std::string text = std::to_string(value);
+  for (int at = static_cast<int>(text.size()) - 3; at > (value < 0 ? 1 : 0); at -= 3) text.insert(at, 1, ',');
+  return text;
+}
+
+// To three digits at least.
+inline std::string rounded(double value) {
+  const double size = std::abs(value);
+  return fmt::format("{:.{}f}", value, size >= 99.95 || size == 0 ? 0 : size >= 9.995 ? 1 : 2);
+}
+
+inline std::string in_units(int64_t bytes, double step, std::initializer_list<const char*> units) {
+  auto value = static_cast<double>(bytes);
+  std::string text = fmt::format("{} B", bytes);
+  for (const char* unit : units) {
+    if (std::abs(value) >= step) text = fmt::format("{} {}", rounded(value /= step), unit);
+  }
+  return text;
+}
+
+inline std::string decimal_bytes(int64_t bytes) { return in_units(bytes, 1000, {"kB", "MB", "GB", "TB"}); }
+inline std::string binary_bytes(int64_t bytes) { return in_units(bytes, 1024, {"KiB", "MiB", "GiB", "TiB"}); }
+
+// "6.20 ms (4.10 to 11.0)"
+inline std::string time_text(const Range& us) {
+  const bool long_time = std::abs(us.mid) >= 1000;
+  const double unit = long_time ? 1000 : 1;
+  return fmt::format("{} {} ({} to {})", rounded(us.mid / unit), long_time ? "ms" : "us",
+                     rounded(us.low / unit), rounded(us.high / unit));
+}
+
+}  // namespace mxref
