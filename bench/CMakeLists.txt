@@ -5,3 +5,8 @@ target_link_libraries(mxref_rates PRIVATE mxref_reference)
 add_executable(mxref_device_rates device.cc)
 mxref_compile_options(mxref_device_rates)
 target_link_libraries(mxref_device_rates PRIVATE mxref_verify)
+
+add_executable(mxref_sim_accuracy sim_accuracy.cc)
+mxref_compile_options(mxref_sim_accuracy)
+target_compile_options(mxref_sim_accuracy PRIVATE -O0)
+target_link_libraries(mxref_sim_accuracy PRIVATE mxref_sim)

@@ -40,19 +40,28 @@ void fit(std::span<const Recording> recordings, Hardware& card) {
     };
   };
   auto& [read, written, dirty] = card.caches[0].decay;
-  minimise({{"keeps_read first", &read.first}, {"keeps_read last", &read.last}, {"keeps_written first", &written.first},
-            {"keeps_written last", &written.last}, {"keeps_dirty first", &dirty.first}, {"keeps_dirty last", &dirty.last}},
+  minimise({{"keeps_read first", &read.first},
+            {"keeps_read last", &read.last},
+            {"keeps_written first", &written.first},
+            {"keeps_written last", &written.last},
+            {"keeps_dirty first", &dirty.first},
+            {"keeps_dirty last", &dirty.last}},
            loss(&Errors::bytes_of_requested));
-  minimise({{"hbm_tb_s", &card.hbm_tb_s.mid}, {"L2 tb_s", &card.caches[0].tb_s.mid}, {"elementwise_tb_s", &card.elementwise_tb_s.mid},
-            {"graph_us", &card.graph_us.mid}, {"elementwise_us", &card.startup_us[0].mid}, {"gemm_us", &card.startup_us[1].mid}},
+  minimise({{"hbm_tb_s", &card.hbm_tb_s.mid},
+            {"L2 tb_s", &card.caches[0].tb_s.mid},
+            {"elementwise_tb_s", &card.elementwise_tb_s.mid},
+            {"graph_us", &card.graph_us.mid},
+            {"elementwise_us", &card.startup_us[0].mid},
+            {"gemm_us", &card.startup_us[1].mid}},
            loss(&Errors::time_of_measured));
 }
 
 void print_totals(std::string_view rows, const Accuracy& accuracy) {
-  fmt::print("{}: {} rows; HBM bytes off by at most {:.1f}% of the requested, by a median {:.1f}% of the measured; "
-             "time off by at most {:.1f}%, a median {:.1f}%, and in range in {}\n",
-             rows, accuracy.rows, 100 * accuracy.worst_bytes_of_requested, 100 * accuracy.median_bytes_of_measured,
-             100 * accuracy.worst_time, 100 * accuracy.median_time, accuracy.times_in_range);
+  fmt::print(
+      "{}: {} rows; HBM bytes off by at most {:.1f}% of the requested, by a median {:.1f}% of the measured; "
+      "time off by at most {:.1f}%, a median {:.1f}%, and in range in {}\n",
+      rows, accuracy.rows, 100 * accuracy.worst_bytes_of_requested, 100 * accuracy.median_bytes_of_measured,
+      100 * accuracy.worst_time, 100 * accuracy.median_time, accuracy.times_in_range);
 }
 
 void run(const char* folder, bool fitting) {
@@ -63,12 +72,14 @@ void run(const char* folder, bool fitting) {
   for (const Recording& recording : recordings) {
     if (fitting && !recording.fit) continue;
     const Errors errors = errors_of(recording, card);
-    fmt::print("{:<5} {:<50} {:+15.1f}% {:+14.1f}% {:+6.1f}%\n", recording.fit ? "fit" : "check", recording.label,
-               100 * errors.bytes_of_requested, 100 * errors.bytes_of_measured, 100 * errors.time_of_measured);
+    fmt::print("{:<5} {:<50} {:+15.1f}% {:+14.1f}% {:+6.1f}%\n", recording.fit ? "fit" : "check",
+               recording.label, 100 * errors.bytes_of_requested, 100 * errors.bytes_of_measured,
+               100 * errors.time_of_measured);
   }
   print_totals("fit", accuracy_of(recordings, card, [](const Recording& row) { return row.fit; }));
   if (fitting) return;
-  print_totals("check", accuracy_of(recordings, card, [](const Recording& row) { return !row.fit && !row.knee; }));
+  print_totals("check",
+               accuracy_of(recordings, card, [](const Recording& row) { return !row.fit && !row.knee; }));
   print_totals("knee", accuracy_of(recordings, card, [](const Recording& row) { return row.knee; }));
 }
 

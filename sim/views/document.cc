@@ -135,21 +135,29 @@ Section ops(const Report& report, const std::string& suffix, size_t most) {
 
 std::string finding_text(const Finding& finding) {
   if (finding.kind == FindingKind::does_not_fit) {
-    return fmt::format("does not fit: {}.{}", finding.detail, finding.mend.empty() ? "" : fmt::format(" It fits with {}.", finding.mend));
+    return fmt::format("does not fit: {}.{}", finding.detail,
+                       finding.mend.empty() ? "" : fmt::format(" It fits with {}.", finding.mend));
   }
-  std::string text = fmt::format("{} in {}, {} a step: {}.", name(finding.kind), finding.op, grouped(finding.count), finding.detail);
+  std::string text = fmt::format("{} in {}, {} a step: {}.", name(finding.kind), finding.op,
+                                 grouped(finding.count), finding.detail);
   if (finding.mend.empty() && finding.launches_saved == 0) return text;
   const int64_t bytes = -finding.weight_bytes - finding.scale_bytes;
-  return fmt::format("{} With {}: time {}, weights and scales {}, launches {}.", text, finding.mend.empty() ? "that" : finding.mend,
-      change(difference({}, finding.saves_us)), change(static_cast<double>(bytes), decimal_bytes(bytes)), change(-finding.launches_saved));
+  return fmt::format("{} With {}: time {}, weights and scales {}, launches {}.", text,
+                     finding.mend.empty() ? "that" : finding.mend, change(difference({}, finding.saves_us)),
+                     change(static_cast<double>(bytes), decimal_bytes(bytes)),
+                     change(-finding.launches_saved));
 }
 
 // Without those that `shown` has too.
-Section findings(const Report& report, const std::string& suffix, size_t most, std::span<const Finding> shown) {
+Section findings(const Report& report, const std::string& suffix, size_t most,
+                 std::span<const Finding> shown) {
   Section section{"Findings" + suffix};
   size_t repeated = 0;
   for (const Finding& finding : report.findings) {
-    const auto same = [&](const Finding& other) { return other.op == finding.op && other.detail == finding.detail && other.weight_bytes == finding.weight_bytes; };
+    const auto same = [&](const Finding& other) {
+      return other.op == finding.op && other.detail == finding.detail &&
+             other.weight_bytes == finding.weight_bytes;
+    };
     if (std::ranges::any_of(shown, same)) {
       ++repeated;
     } else if (section.items.size() < most) {
@@ -271,7 +279,8 @@ Document summarise(const Study& study, size_t max_ops) {
       continue;
     }
     if (!first.other && report->ops.size() > 1) sections.push_back(ops(*report, suffix, max_ops));
-    sections.push_back(findings(*report, suffix, max_ops, report == &first.base ? std::span<const Finding>() : first.base.findings));
+    sections.push_back(findings(*report, suffix, max_ops,
+                                report == &first.base ? std::span<const Finding>() : first.base.findings));
   }
   return document;
 }

@@ -22,12 +22,17 @@ struct Recording {
   Plan plan;
 };
 
-// `cells` are a row of use, n, k, layers, path, m, other_n, temporaries, time_us, and DRAM bytes read and written.
+// `cells` are a row of use, n, k, layers, path, m, other_n, temporaries, time_us, and DRAM bytes read and
+// written.
 inline Recording recording_of(const std::vector<std::string>& cells) {
   const std::string& path = cells.at(4);
   const std::string shape = cells[1] + 'x' + cells[2];
   const std::string linears = cells.at(6) == "0" ? shape : fmt::format("{}+{}x4096:bf16", shape, cells[6]);
-  Metadata options = {{"linear", linears}, {"layers", cells[3]}, {"batch", cells[5]}, {"hardware", "h100"}, {"temporaries", cells.at(7)}};
+  Metadata options = {{"linear", linears},
+                      {"layers", cells[3]},
+                      {"batch", cells[5]},
+                      {"hardware", "h100"},
+                      {"temporaries", cells.at(7)}};
   if (path == "scale-upcast") {
     options.insert({{"weights", "fp8-block-e8m0"}, {"scale-upcast", "per-step"}});
   } else {
@@ -35,11 +40,17 @@ inline Recording recording_of(const std::vector<std::string>& cells) {
   }
   Plan plan = plan_of(simulate("", options));
   if (path == "scale-upcast") {  // Only the upcast was recorded.
-    std::erase_if(plan.kernels, [](const Kernel& kernel) { return kernel.name == "quantize" || kernel.work == Work::gemm; });
+    std::erase_if(plan.kernels, [](const Kernel& kernel) {
+      return kernel.name == "quantize" || kernel.work == Work::gemm;
+    });
   }
-  return {fmt::format("{} x{} m={} {} {}", linears, cells[3], cells[5], path, cells[7]), cells[0] == "fit",
-          linears == "5120x576" && path == "per-step", std::stoll(cells[3]), std::stod(cells.at(8)),
-          std::stod(cells.at(9)) + std::stod(cells.at(10)), std::move(plan)};
+  return {fmt::format("{} x{} m={} {} {}", linears, cells[3], cells[5], path, cells[7]),
+          cells[0] == "fit",
+          linears == "5120x576" && path == "per-step",
+          std::stoll(cells[3]),
+          std::stod(cells.at(8)),
+          std::stod(cells.at(9)) + std::stod(cells.at(10)),
+          std::move(plan)};
 }
 
 inline std::vector<Recording> read_recordings(const std::filesystem::path& folder) {
@@ -48,7 +59,8 @@ inline std::vector<Recording> read_recordings(const std::filesystem::path& folde
     const MappedFile file = map_file(folder / name);
     for (const std::string_view line : split(file.bytes, "\n")) {
       const auto cells = split(line, ",");
-      if (cells[0] == "fit" || cells[0] == "check") recordings.push_back(recording_of({cells.begin(), cells.end()}));
+      if (cells[0] == "fit" || cells[0] == "check")
+        recordings.push_back(recording_of({cells.begin(), cells.end()}));
     }
   }
   return recordings;
@@ -66,7 +78,8 @@ struct Errors {
 inline Errors errors_of(const Recording& recording, const Hardware& card) {
   const Cost step = replay_plan(recording.plan, card).step;
   const double excess = static_cast<double>(step.hbm_bytes) - recording.dram_bytes;
-  return {excess / static_cast<double>(step.requested_bytes), excess / recording.dram_bytes, step.time_us.mid / recording.time_us - 1,
+  return {excess / static_cast<double>(step.requested_bytes), excess / recording.dram_bytes,
+          step.time_us.mid / recording.time_us - 1,
           recording.dram_bytes > 1e6 * static_cast<double>(recording.layers),
           step.time_us.low <= recording.time_us && recording.time_us <= step.time_us.high};
 }
@@ -81,14 +94,16 @@ struct Accuracy {
   size_t times_in_range = 0;
 };
 
-inline Accuracy accuracy_of(std::span<const Recording> recordings, const Hardware& card, const std::function<bool(const Recording&)>& chosen) {
+inline Accuracy accuracy_of(std::span<const Recording> recordings, const Hardware& card,
+                            const std::function<bool(const Recording&)>& chosen) {
   Accuracy accuracy;
   std::vector<double> bytes;
   std::vector<double> times;
   for (const Recording& recording : recordings) {
     if (!chosen(recording)) continue;
     const Errors errors = errors_of(recording, card);
-    accuracy.worst_bytes_of_requested = std::max(accuracy.worst_bytes_of_requested, std::abs(errors.bytes_of_requested));
+    accuracy.worst_bytes_of_requested =
+        std::max(accuracy.worst_bytes_of_requested, std::abs(errors.bytes_of_requested));
     if (errors.above_1mb) bytes.push_back(std::abs(errors.bytes_of_measured));
     times.push_back(std::abs(errors.time_of_measured));
     accuracy.times_in_range += errors.time_in_range;
