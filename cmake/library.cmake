@@ -15,5 +15,5 @@ function(mxref_library name)
                                                   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}/mxref>)
   install(TARGETS mxref_${name} EXPORT mxref COMPONENT library)
   install(DIRECTORY ./ DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/mxref/${name} COMPONENT library
-          FILES_MATCHING PATTERN *.h)
+          FILES_MATCHING PATTERN *.h PATTERN *-inl.h EXCLUDE)
 endfunction()

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Checks all code, tests included. Takes a build folder that ./run has configured.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+build=$1
+folders=(reference model device verify sim cli python tests bench examples)
+
+find "${folders[@]}" -name '*.h' -o -name '*.cc' -o -name '*.hip' -o -name '*.cu' | xargs clang-format-22 --dry-run --Werror
+shellcheck run .ci/run scripts/*.sh
+"$build/venv/bin/ruff" format --check .
+"$build/venv/bin/ruff" check .
+"$build/venv/bin/mypy"
+run-clang-tidy-22 -p "$build" -j "$(nproc)" -quiet -hide-progress "^$PWD/($(IFS='|' && echo "${folders[*]}"))/.*\.cc$"
+echo "No lints."
