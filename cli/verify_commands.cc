@@ -1,12 +1,15 @@
-// golden and diff.
+// golden, diff, audit, diff-quantize and scan.
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
 #include "reference/files/safetensors.h"
 #include "reference/files/source.h"
+#include "verify/audit.h"
 #include "verify/diff.h"
 #include "verify/golden.h"
 #include "verify/golden/patterns.h"
+#include "verify/quantizer.h"
+#include "verify/scan.h"
 
 namespace mxref::cli {
 namespace {
@@ -14,9 +17,11 @@ namespace {
 struct Arguments {
   std::string input;
   std::string actual;
+  std::string scales;
   std::string output;
   std::string model;
   std::string device = "cpu";
+  int64_t tp = 1;
   Metadata settings;
 };
 
@@ -126,11 +131,79 @@ void add_diff(CLI::App& program) {
   });
 }
 
+void add_audit(CLI::App& program) {
+  const Command command(program, "audit",
+                        "List the known faults that a test's tolerance lets through on its own data",
+                        "mxref audit case.safetensors --cosine 0.9");
+  const auto arguments = std::make_shared<Arguments>();
+  Metadata& settings = arguments->settings;
+  command->add_option("CASE", arguments->input, "A case file with the test's inputs");
+  command.setting(settings, "rtol", "Each output must be within atol + rtol |exact|, as in torch.allclose");
+  command.setting(settings, "atol", "Of the two, one that is not given is 0");
+  command.setting(settings, "cosine", "The least cosine similarity");
+  command.setting(settings, "rel_l2", "The largest relative error in the L2 norm");
+  command.setting(settings, "out_dtype", "f32, bf16 or f16; by default the case's");
+  command.case_settings(settings);
+  command.run([arguments](bool json) {
+    const Tolerance tolerance = parse_tolerance(arguments->settings);
+    const Case source = read_case(arguments->input, arguments->settings);
+    print(within(arguments->input, [&] { return audit(source, tolerance); }), json);
+    return Status::fine;
+  });
+}
+
+void add_diff_quantize(CLI::App& program) {
+  const Command command(program, "diff-quantize",
+                        "Say which scale rule, tie rule and overflow policy made a quantizer's output",
+                        "mxref diff-quantize input.safetensors quantized.safetensors --rule rceil");
+  const auto arguments = std::make_shared<Arguments>();
+  Metadata& settings = arguments->settings;
+  command
+      ->add_option("IN", arguments->input,
+                   "What the quantizer was given: safetensors, .npy or FILE:DTYPE:SHAPE")
+      ->required();
+  command->add_option("QUANTIZED", arguments->actual, "What it gave: codes x and scales x_scale")->required();
+  command->add_option("--scales", arguments->scales, "The scales of a .npy or raw QUANTIZED, in either form");
+  command.setting(settings, "tensor", "The tensor's name, if there are several");
+  command.setting(settings, "rule", "Pass only this scale rule: " + choices<ScaleRule>());
+  command.setting(settings, "overflow", "Pass only this policy: saturate or nonfinite");
+  command.setting(settings, "format", "The format of integer codes, such as e4m3 or e2m1");
+  command.setting(settings, "block", "The scale tile, where the shapes do not show it");
+  command.setting(settings, "layout", "Of the codes: row-major (default), column-major or aiter-16x16");
+  command.setting(settings, "scale_layout", "row-major (default), column-major, gfx950-32x8 or nvidia-128x4");
+  command.run([arguments](bool json) {
+    const TensorSet input = read_tensors(arguments->input);
+    TensorSet output = read_tensors(arguments->actual);
+    if (!arguments->scales.empty()) add_tensor(output, "x_scale", arguments->scales);
+    const QuantizerReport report =
+        within(arguments->actual, [&] { return diff_quantizer(input, output, arguments->settings); });
+    print(report, json);
+    return report.passes ? Status::fine : Status::mismatch;
+  });
+}
+
+void add_scan(CLI::App& program) {
+  const Command command(program, "scan",
+                        "Report a checkpoint's formats, special scales and codes, and cuts through blocks",
+                        "mxref scan DeepSeek-V4.1-Flash --tp 8");
+  const auto arguments = std::make_shared<Arguments>();
+  command->add_option("DIR", arguments->input, "A checkpoint's folder, its index, or one safetensors file")
+      ->required();
+  command->add_option("--tp", arguments->tp, "The number of tensor-parallel ranks (default 1)");
+  command.run([arguments](bool json) {
+    print(scan(arguments->input, arguments->tp), json);
+    return Status::fine;
+  });
+}
+
 }  // namespace
 
 void add_verify_commands(CLI::App& program) {
   add_golden(program);
   add_diff(program);
+  add_audit(program);
+  add_diff_quantize(program);
+  add_scan(program);
 }
 
 }  // namespace mxref::cli

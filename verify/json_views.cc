@@ -1,7 +1,10 @@
 // The JSON views of this folder's reports. JSON has no Inf or NaN, so such a number is null.
 #include <nlohmann/json.hpp>
 
+#include "verify/audit.h"
 #include "verify/diff.h"
+#include "verify/quantizer.h"
+#include "verify/scan.h"
 
 namespace mxref {
 namespace {
@@ -20,6 +23,28 @@ Json fault_json(const NamedFault& fault) {
 Json code_json(Format format, uint32_t code) {
   return {{"hex", fmt::format("0x{:0{}X}", code, spec(format).bits() / 4)},
           {"value", to_float(format, code)}};
+}
+
+Json misfits_json(const Misfits& misfits) {
+  if (misfits.count == 0) return nullptr;
+  const auto example_json = [](const Misfits::Example& example) {
+    return Json{{"index", example.index},
+                {"input", example.input},
+                {"actual", example.actual},
+                {"expected", example.expected}};
+  };
+  return {{"closest", misfits.closest},
+          {"count", misfits.count},
+          {"examples", list_of(misfits.examples, example_json)}};
+}
+
+Json with_counts(Json json, const ScanCounts& counts) {
+  json.update({{"scale_bytes_0", counts.scale_bytes_0},
+               {"scale_bytes_255", counts.scale_bytes_255},
+               {"nan_codes", counts.nan_codes},
+               {"lossy_tiles", counts.lossy_tiles},
+               {"lossless_bf16", counts.lossy_tiles == 0}});
+  return json;
 }
 
 }  // namespace
@@ -60,6 +85,62 @@ Json to_json(const DiffReport& report) {
     json["input_notes"] = report.input_notes;
   }
   json["blind_spots"] = list_of(report.blind_spots, fault_json);
+  return json;
+}
+
+Json to_json(const AuditReport& report) {
+  Json json{{"outputs", report.outputs},
+            {"let_through", Json::array()},
+            {"caught", Json::array()},
+            {"not_shown", Json::array()}};
+  for (const AuditedFault& row : report.faults) {
+    json[!row.passes     ? "caught"
+         : row.wrong > 0 ? "let_through"
+                         : "not_shown"]
+        .emplace_back(fault_json(row.fault))
+        .update({{"wrong", row.wrong},
+                 {"out_of_close", row.out_of_close},
+                 {"cosine", row.cosine},
+                 {"rel_l2", row.rel_l2}});
+  }
+  return json;
+}
+
+Json to_json(const QuantizerReport& report) {
+  Json json{{"verdict", name(report.passes ? Verdict::identical : Verdict::mismatch)},
+            {"faults", Json::array()},
+            {"format", name(report.format)},
+            {"block", to_string(report.tile)}};
+  for (const QuantizerTrait& trait : report.traits) {
+    json["traits"][trait.kind] = {
+        {"fitting", trait.fitting}, {"not_ruled_out", trait.not_ruled_out}, {"shown", trait.shown}};
+    for (size_t i = 0; trait.faulty && i < trait.fitting.size(); ++i)
+      json["faults"].push_back({{"kind", trait.kind}, {"detail", trait.fitting[i]}});
+  }
+  json["unexplained_scales"] = misfits_json(report.scales);
+  json["unexplained_codes"] = misfits_json(report.codes);
+  return json;
+}
+
+Json to_json(const ScanReport& report) {
+  Json json = with_counts({{"tp", report.tp},
+                           {"files", report.files},
+                           {"scanned_bytes", report.scanned_bytes},
+                           {"other_tensors", report.other_tensors}},
+                          report.total);
+  json["weights"] = list_of(report.weights, [](const WeightGroup& group) {
+    return with_counts({{"name", group.name},
+                        {"tensors", group.tensors},
+                        {"shape", group.shape},
+                        {"format", name(group.format)},
+                        {"scale_dtype", name(group.scale_dtype)},
+                        {"block", to_string(group.tile)},
+                        {"cut", group.cut.empty() ? Json() : Json(group.cut)}},
+                       group.counts);
+  });
+  json["skipped"] = list_of(report.skipped, [](const SkippedGroup& group) {
+    return Json{{"name", group.name}, {"tensors", group.tensors}, {"reason", group.reason}};
+  });
   return json;
 }
 

@@ -166,10 +166,11 @@ Names<FaultKind> names_of(FaultKind) {
   return {"fault kind", kRows};
 }
 
-std::string to_string(const NamedFault& fault) {
-  return fmt::format("{}{}: {}", name(fault.kind), fault.operand.empty() ? "" : " (" + fault.operand + ")",
-                     fault.detail);
+std::string label_of(const NamedFault& fault) {
+  return std::string(name(fault.kind)) + (fault.operand.empty() ? "" : " (" + fault.operand + ")");
 }
+
+std::string to_string(const NamedFault& fault) { return label_of(fault) + ": " + fault.detail; }
 
 Census::Census(const ScaledTensor& operand) {
   const int bits = spec(operand.format()).storage_bits();
@@ -248,7 +249,7 @@ Fault k_range_fault(const std::vector<KRun>& runs, Rarity rarity) {
   if (runs.size() > 4) detail += fmt::format("; and {} more ranges", runs.size() - 4);
   const auto boundary = static_cast<uint64_t>(runs[0].begin > 0 ? runs[0].begin : runs[0].end);
   if (runs.size() == 1 && boundary % 64 == 0)
-    detail += fmt::format(" ({} is a multiple of {})", boundary, boundary & -boundary);
+    detail += fmt::format(", at a boundary of K tiles of up to {}", boundary & -boundary);
   return {{k_range, "", detail}, kKRange, rarity, [=](Reading& reading) { reading.runs = runs; }};
 }
 

@@ -44,7 +44,8 @@ struct NamedFault {
   std::string detail;
 };
 
-// "kind (operand): detail"
+// "kind (operand)", and the same with ": detail".
+std::string label_of(const NamedFault& fault);
 std::string to_string(const NamedFault& fault);
 
 }  // namespace mxref

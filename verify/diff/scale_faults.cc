@@ -281,13 +281,16 @@ void add_byte_values(Catalogue& catalogue) {
     catalogue.add_for_operands(kind, detail, kScaleValue, rarity,
                                [&](int side) { return revalued(catalogue, side, value, inert); });
   };
+  const ScaleDecode stated = catalogue.subject().source.options.scale_decode;
   for (const ScaleDecode how :
        {ScaleDecode::flush, ScaleDecode::shift, ScaleDecode::exp2, ScaleDecode::ocp}) {
-    if (how == catalogue.subject().source.options.scale_decode) continue;
+    if (how == stated) continue;
     const auto detail = fmt::format("the bytes 0 and 255 are read as {} and {}, as under --scale-decode {}",
                                     scale_value(E8m0::least, how) == 0 ? "0" : "2^-127",
                                     std::isnan(scale_value(E8m0::nan, how)) ? "NaN" : "Inf", name(how));
-    add(scale_decode, detail, Rarity::typical, e8m0_values(how), "it has no scale byte 0 or 255");
+    const bool typical = how == (stated == ScaleDecode::ocp ? ScaleDecode::shift : ScaleDecode::ocp);
+    add(scale_decode, detail, typical ? Rarity::typical : Rarity::usual, e8m0_values(how),
+        "it lacks the scale bytes 0 and 255 that tell the decodes apart");
   }
   add(
       scale_as_number, "the scale byte is used as a number", Rarity::typical,

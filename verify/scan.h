@@ -1,0 +1,58 @@
+// What a checkpoint's quantized weights hold that matters to a kernel or a loader.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "reference/files/json.h"
+#include "reference/scaled_tensor.h"
+
+namespace mxref {
+
+struct ScanCounts {
+  int64_t scale_bytes_0 = 0;
+  int64_t scale_bytes_255 = 0;  // For f32 scales these two count zeros, and NaN or Inf.
+  int64_t nan_codes = 0;        // With Inf.
+  int64_t lossy_tiles = 0;  // Tiles with a finite element that bf16 does not hold exactly once it is scaled.
+
+  ScanCounts& operator+=(const ScanCounts& other);
+};
+
+// Weights whose names differ only in their numbers, and that are stored alike.
+struct WeightGroup {
+  std::string name;  // With * for each number between dots.
+  int64_t tensors = 0;
+  Shape shape;
+  Format format = Format::e4m3;
+  DType scale_dtype = DType::e8m0;
+  Tile tile;
+  ScanCounts counts;
+  std::string cut;  // How tensor parallelism cuts through a block or a tile of scales; empty if it does not.
+};
+
+// Tensors with scales that are of no form that mxref reads.
+struct SkippedGroup {
+  std::string name;
+  int64_t tensors = 0;
+  std::string reason;  // For the first of them.
+};
+
+struct ScanReport {
+  int64_t tp = 1;
+  int64_t files = 0;
+  int64_t scanned_bytes = 0;  // Of the weights below, with their scales.
+  int64_t other_tensors = 0;  // Those without scales, which are not read.
+  std::vector<WeightGroup> weights;
+  std::vector<SkippedGroup> skipped;
+  ScanCounts total;
+};
+
+// `checkpoint` is a folder, its index or one file. It is read file by file, and no page of it is kept.
+ScanReport scan(const std::filesystem::path& checkpoint, int64_t tp = 1);
+
+Json to_json(const ScanReport& report);
+std::string to_text(const ScanReport& report);
+
+}  // namespace mxref
