@@ -211,6 +211,10 @@ TensorSet make_golden(const Metadata& settings, DeviceKind device) {
   const DotOptions options = dot_options(settings);
   const auto weight =
       recipe.has("weights") || recipe.has("tensor") ? std::optional(real_weight(recipe)) : std::nullopt;
+  for (const char* key : {"tp", "rank", "axis", "m"}) {
+    if (!weight && recipe.has(key))
+      fail("{} applies to a model or to a checkpoint's weight, and neither is given", key);
+  }
   const Shape shape = golden_shape(recipe, weight);
   const int64_t seed = parse_integer(recipe.get("seed", "0"), "the seed", 0, INT64_MAX);
   recipe.used["seed"] = std::to_string(seed);

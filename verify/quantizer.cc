@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <set>
 
 #include "reference/dequantize.h"
@@ -242,14 +243,15 @@ Misfits misfits_of(const Data& data, const Cast& cast, const std::vector<std::ve
 
 void judge_codes(const Data& data, std::optional<Overflow> asked, QuantizerReport& report) {
   const auto traits = cast_traits(asked);
-  std::array<std::set<size_t>, 4> fitting;
+  const size_t per_tie = traits[2].size() * traits[3].size();
+  std::map<int, std::vector<Cast>> fitting;  // By their number of faults.
   Misfits closest{.count = INT64_MAX};
-  // Under a power of two, dividing is multiplying. The unrounded scales matter only if the stored ones fail.
-  for (size_t scaling = 0; scaling < traits[0].size() && (scaling < Cast::unrounded || fitting[0].empty());
-       ++scaling) {
+  for (size_t scaling = 0; scaling < traits[0].size(); ++scaling) {
+    // Under a power of two, dividing is multiplying. The unrounded scales matter only if the stored ones
+    // fail.
     if (scaling == Cast::times_reciprocal && !data.quantized.has_f32_scales()) continue;
+    if (scaling == Cast::unrounded && fitting.contains(0)) break;
     const auto by_key = observe(data, scaling);
-    const size_t per_tie = traits[2].size() * traits[3].size();
     const auto cast_of = [&](size_t i) {
       return Cast{{scaling, i / per_tie, i % per_tie / traits[3].size(), i % traits[3].size()}};
     };
@@ -257,19 +259,33 @@ void judge_codes(const Data& data, std::optional<Overflow> asked, QuantizerRepor
     parallel_for("trying casts", std::ssize(by_cast),
                  [&](int64_t i, int) { by_cast[i] = misfits_of(data, cast_of(i), by_key); });
     for (size_t i = 0; i < by_cast.size(); ++i) {
-      const auto choice = cast_of(i).choice;
-      for (size_t trait = 0; trait < traits.size() && by_cast[i].count == 0; ++trait)
-        fitting[trait].insert(choice[trait]);
-      if (by_cast[i].count >= closest.count) continue;
-      closest = by_cast[i];
-      closest.closest =
-          fmt::format("{}; ties {}; overflow {}; underflow {}", traits[0][choice[0]].name,
-                      traits[1][choice[1]].name, traits[2][choice[2]].name, traits[3][choice[3]].name);
+      int faults = 0;
+      std::vector<std::string> words;
+      for (size_t trait = 0; trait < traits.size(); ++trait) {
+        const Behaviour& behaviour = traits[trait][cast_of(i).choice[trait]];
+        faults += behaviour.sound ? 0 : 1;
+        words.push_back(fmt::format("{}: {}", kCastKinds[trait], behaviour.name));
+      }
+      if (by_cast[i].count == 0) fitting[faults].push_back(cast_of(i));
+      by_cast[i].closest = fmt::to_string(fmt::join(words, "; "));
+      if (by_cast[i].count < closest.count) closest = by_cast[i];
     }
   }
-  for (size_t trait = 0; trait < traits.size(); ++trait)
-    report.traits.push_back(trait_of(kCastKinds[trait], traits[trait], fitting[trait]));
-  if (closest.count > 0) report.codes = closest;
+  if (fitting.empty()) report.codes = closest;
+
+  // If no sound cast fits, the faults to name are those of the casts that have the fewest.
+  const int fewest = fitting.empty() ? 0 : fitting.begin()->first;
+  for (size_t trait = 0; trait < traits.size(); ++trait) {
+    std::set<size_t> possible;
+    std::set<size_t> blamed;
+    for (const auto& [faults, casts] : fitting) {
+      for (const Cast& cast : casts) {
+        if (faults <= std::max(fewest, 1)) possible.insert(cast.choice[trait]);
+        if (faults == fewest && !traits[trait][cast.choice[trait]].sound) blamed.insert(cast.choice[trait]);
+      }
+    }
+    report.traits.push_back(trait_of(kCastKinds[trait], traits[trait], blamed.empty() ? possible : blamed));
+  }
 }
 
 std::string misfit_text(const Misfits& misfits, std::string_view what, std::string_view input) {

@@ -6,7 +6,6 @@
 #include <limits>
 
 #include "reference/parallel.h"
-#include "verify/diff/f64_product.h"
 
 namespace mxref {
 namespace {
@@ -17,13 +16,6 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 // Decoded rows: a's are shared by all threads, and b's stay in one core's cache.
 constexpr int64_t kBytesOfA = 16 << 20;
 constexpr int64_t kBytesOfB = 384 << 10;
-
-double power_of_two(int exponent) {
-  return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
-}
-int exponent_of(double value) {
-  return static_cast<int>(std::bit_cast<uint64_t>(value) >> 52 & 0x7FF) - 1023;
-}
 
 // The sums over k that the bound of one output is made of.
 struct Sums {
@@ -133,11 +125,6 @@ double excess(const Reading& reading, double exact, float output) {
 }
 
 }  // namespace
-
-double half_ulp(Format format, double value) {
-  const FormatSpec f = spec(format);
-  return power_of_two(std::max(exponent_of(value), f.min_exponent()) - f.mantissa_bits - 1);
-}
 
 Expectation expect(const Subject& subject, const Reading& reading, int64_t element) {
   Rows a;

@@ -38,7 +38,10 @@ Fit fit(const Subject& subject, const Reading& reading, const Expectation& expec
 float ideal_output(const Reading& reading, double exact);
 
 // Half the gap between the numbers of `format` around `value`.
-double half_ulp(Format format, double value);
+constexpr double half_ulp(Format format, double value) {
+  const FormatSpec f = spec(format);
+  return power_of_two(larger(exponent_of(value), f.min_exponent()) - f.mantissa_bits - 1);
+}
 
 // Fit::share of every element, as an f32 tensor shaped as the output. Only a misfit gives more than 1.
 Tensor shares_of_bound(const Subject& subject, const Reading& reading);

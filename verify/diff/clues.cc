@@ -21,22 +21,26 @@ std::vector<Interval> intervals_of(const std::vector<int64_t>& counts) {
   return intervals;
 }
 
-// The smallest tile within which the wrong places keep to a quarter of the positions, or to one half of it.
+// The tile within which the wrong places keep to the smallest share of the positions, if that is half or
+// less.
 std::optional<std::string> period_of(const std::vector<int64_t>& counts, std::string_view what) {
-  const auto places = std::ranges::count_if(counts, [](int64_t count) { return count > 0; });
-  for (int64_t tile = 2; tile <= 256 && 2 * tile <= std::ssize(counts); tile *= 2) {
+  const auto occupied = [](const std::vector<int64_t>& v) {
+    return std::ssize(v) - std::ranges::count(v, 0);
+  };
+  std::optional<std::string> clue;
+  double least_share = 0.51;
+  for (int64_t tile = 2; tile <= 256 && 2 * tile <= std::ssize(counts) && intervals_of(counts).size() > 1;
+       tile *= 2) {
     std::vector<int64_t> residues(tile);
     for (int64_t i = 0; i < std::ssize(counts); ++i) residues[i % tile] += counts[i];
-    const auto used = std::ranges::count_if(residues, [](int64_t count) { return count > 0; });
-    // Scattered places would fall on so few positions less than once in a thousand times.
-    const double chance = std::pow(static_cast<double>(used) / static_cast<double>(tile), places - used);
-    if (intervals_of(counts).size() > 1 && 2 * used <= tile && chance < 1e-3 &&
-        intervals_of(residues).size() <= 2) {
-      return fmt::format("the wrong {} are all at {} modulo {}", what, to_string(intervals_of(residues)),
-                         tile);
-    }
+    const double share = static_cast<double>(occupied(residues)) / static_cast<double>(tile);
+    // Scattered places would meet on so few positions less than once in a thousand times.
+    const bool telling = std::pow(share, occupied(counts) - occupied(residues)) < 1e-3;
+    if (share >= least_share || !telling || intervals_of(residues).size() > 2) continue;
+    least_share = share;
+    clue = fmt::format("the wrong {} are all at {} modulo {}", what, to_string(intervals_of(residues)), tile);
   }
-  return std::nullopt;
+  return clue;
 }
 
 std::optional<std::string> coefficient_clue(const Trial& trial) {

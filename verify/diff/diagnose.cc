@@ -12,8 +12,11 @@ namespace {
 
 // Explanations of the same kinds often differ only in ways that the data cannot show.
 constexpr int kMaxOfAKind = 4;
-// A blind spot that the inputs do not make plain costs a replay, which is left out past this many products.
-constexpr int64_t kMaxBlindReplay = int64_t{1} << 30;
+// Among thousands of pairs, one would rearrange fewer scales than this to fit by chance.
+constexpr int64_t kLeastScalesForPairs = 12;
+// A blind spot that the inputs do not make plain costs a replay. Past this many products, a sample has to do.
+constexpr int64_t kMaxBlindReplay = int64_t{1} << 27;
+constexpr int64_t kBlindSample = 128;
 
 using Suspects = std::vector<const Fault*>;
 
@@ -23,6 +26,9 @@ class Search {
 
   const std::vector<Explanation>& found() const { return found_; }
 
+  // Whether some explanation needs no guess at memory outside the file.
+  bool is_certain() const { return self_contained_ > 0; }
+
   Reading reading_of(const Suspects& faults) const {
     Reading reading = trial_.subject().right;
     for (const Fault* fault : faults) fault->apply(reading);
@@ -31,6 +37,11 @@ class Search {
   }
 
   void assume(const Variant* variant) { variant_ = variant; }
+
+  // One that needs a guess at memory outside the file goes after those that need none.
+  void add(const Explanation& explanation, bool self_contained) {
+    found_.insert(self_contained ? found_.begin() + self_contained_++ : found_.end(), explanation);
+  }
 
   bool try_one(const Suspects& faults) {
     std::vector<FaultKind> kinds;
@@ -42,8 +53,7 @@ class Search {
     ++listed_[kinds];
     plain_.push_back(explanation);
     explanation.back().detail += *remark;
-    // One that needs a guess at memory outside the file goes after those that need none.
-    found_.insert(remark->empty() ? found_.begin() + self_contained_++ : found_.end(), explanation);
+    add(explanation, remark->empty());
     return true;
   }
 
@@ -94,7 +104,14 @@ void try_singles(Search& search, const Trial& trial, const Suspects& faults) {
 }
 
 void try_pairs(Search& search, const Trial& trial, Suspects faults) {
-  std::erase_if(faults, [](const Fault* fault) { return fault->rarity == Rarity::rare; });
+  uint32_t too_few = 0;
+  for (int side = 0; side < 2; ++side) {
+    const auto& scales = trial.subject().operand(side).scales();
+    if (scales && scales->size() < kLeastScalesForPairs) too_few |= kScalePlace << (side * kPartsOfB);
+  }
+  std::erase_if(faults, [&](const Fault* fault) {
+    return fault->rarity == Rarity::rare || (fault->parts & too_few) != 0;
+  });
   std::vector<Suspects> list;
   for (size_t i = 0; i < faults.size(); ++i) {
     for (size_t j = i + 1; j < faults.size(); ++j) {
@@ -127,10 +144,17 @@ std::optional<std::string> why_hidden(const Subject& correct, const Fault& fault
   const auto passes = [&](int64_t element, const Expectation& faulty) {
     return fit(correct, reading, faulty, correct.value(element)).fits();
   };
-  for (const int64_t element : scatter(correct.size(), 32)) {
+  for (const int64_t element : scatter(correct.size(), kBlindSample)) {
     if (!passes(element, expect(correct, reading, element))) return std::nullopt;
   }
-  if (correct.size() > kMaxBlindReplay / correct.k_count()) return std::nullopt;
+  // Decoding an operand costs about as much as 32 more rows of the other.
+  const int64_t work = (correct.size() / correct.cols() + 32) * (correct.cols() + 32);
+  if (work > kMaxBlindReplay / correct.k_count()) {
+    const bool in_few_rows =
+        fault.name.kind == FaultKind::special_code || fault.name.kind == FaultKind::scale_decode;
+    if (in_few_rows) return std::nullopt;
+    return fmt::format("it would move none of {} sampled outputs past the bound", kBlindSample);
+  }
   std::atomic<bool> hidden = true;
   expect_all(correct, reading, [&](int64_t element, std::span<const Expectation> row) {
     for (const Expectation& faulty : row) {
@@ -158,10 +182,8 @@ std::vector<Explanation> explain(Catalogue catalogue, Trial& trial) {
     try_singles(search, trial, faults);
   }
   search.assume(nullptr);
-  if (search.found().empty()) {
-    if (const auto narrow = find_narrow_accumulation(trial)) return {{*narrow}};
-    try_solved(search, trial);
-  }
+  if (const auto narrow = find_narrow_accumulation(trial)) search.add({*narrow}, true);
+  if (!search.is_certain()) try_solved(search, trial);
   if (search.found().empty() && trial.is_ample()) try_pairs(search, trial, faults);
   return search.found();
 }

@@ -19,8 +19,8 @@ void tile(const double* x, const double* y, int64_t width, double* out, int64_t 
   for (int64_t k = 0; k < width; k += static_cast<int64_t>(hn::Lanes(d))) {
 #pragma GCC unroll 16
     for (int i = 0; i < kRows * kCols; ++i) {
-      sums[i] = hn::MulAdd(hn::LoadU(d, x + i / kCols * width + k), hn::LoadU(d, y + i % kCols * width + k),
-                           sums[i]);
+      sums[i] =
+          hn::MulAdd(hn::Load(d, x + i / kCols * width + k), hn::Load(d, y + i % kCols * width + k), sums[i]);
     }
   }
 #pragma GCC unroll 16
@@ -51,7 +51,7 @@ namespace mxref {
 
 HWY_EXPORT(product);
 
-void f64_product(std::span<const double> x, std::span<const double> y, int64_t width, double* out) {
+void f64_product(const Doubles& x, const Doubles& y, int64_t width, double* out) {
   HWY_DYNAMIC_DISPATCH(product)(x.data(), std::ssize(x) / width, y.data(), std::ssize(y) / width, width, out);
 }
 

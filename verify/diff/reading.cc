@@ -51,7 +51,7 @@ class RowReader {
         safe_depth_(safe_depth(reading, side)),
         codes_(width_) {
     const bool f16 = subject.operand(0).format() == Format::f16 || subject.operand(1).format() == Format::f16;
-    least_normal_ = std::ldexp(1.0, spec(f16 ? Format::f16 : Format::bf16).min_exponent());
+    least_normal_ = power_of_two(spec(f16 ? Format::f16 : Format::bf16).min_exponent());
   }
 
   int64_t segments() const { return ceil_div(width_, segment_); }
@@ -126,7 +126,7 @@ class RowReader {
     int deep = 0;
     for (int64_t i = begin; i < end; ++i) deep += table[codes[i]].last_bit < top - safe_depth_ ? 1 : 0;
     const int unit = top - (side_ == 0 ? kKeptBits : 0);
-    cuts[1 - side_] = top == -CodeValue::kFar ? 0 : std::ldexp(largest_scale, unit);
+    cuts[1 - side_] = top == -CodeValue::kFar ? 0 : largest_scale * power_of_two(unit);
     cuts[side_] = cuts[1 - side_] * deep;
   }
 
@@ -191,12 +191,6 @@ Memory::Memory(Tensor tensor, int bits)
       bytes_(tensor_.view().data()),
       size_(tensor_.size_bytes() * 8 / bits),
       bits_(bits) {}
-
-int last_bit(double value) {
-  if (value == 0 || !std::isfinite(value)) return CodeValue::kFar;
-  const auto bits = std::bit_cast<uint64_t>(value);
-  return static_cast<int>(bits >> 52 & 0x7FF) - 1075 + std::countr_zero(bits | uint64_t{1} << 52);
-}
 
 CodeValue::CodeValue(Number number) : value(float_of(encode(Format::f32, number))) {
   if (!number.is_finite() || number.is_zero()) return;

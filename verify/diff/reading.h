@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "verify/case.h"
+#include "verify/diff/f64_product.h"
 
 namespace mxref {
 
@@ -141,14 +142,25 @@ struct Rows {
   int64_t first_row = 0;
   int64_t width = 0;      // Of `values` and `magnitudes`.
   int64_t cut_width = 0;  // Of `cuts`.
-  std::vector<double> values;
-  std::vector<double> magnitudes;
-  std::vector<double> cuts;  // A row of a's times a row of b's bounds what the scaled MFMA cuts off products.
+  Doubles values;
+  Doubles magnitudes;
+  Doubles cuts;  // A row of a's times a row of b's bounds what the scaled MFMA cuts off products.
   std::vector<Facts> facts;
 };
 
+// For normal f64 numbers.
+constexpr double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<uint64_t>(exponent + 1023) << 52);
+}
+constexpr int exponent_of(double value) {
+  return static_cast<int>(std::bit_cast<uint64_t>(value) >> 52 & 0x7FF) - 1023;
+}
+
 // The exponent of the last set bit; CodeValue::kFar for zero, Inf and NaN.
-int last_bit(double value);
+constexpr int last_bit(double value) {
+  if (value == 0 || exponent_of(value) > 1023) return CodeValue::kFar;
+  return exponent_of(value) - 52 + std::countr_zero(std::bit_cast<uint64_t>(value) | uint64_t{1} << 52);
+}
 
 // Up to `count` numbers of [0, size): the last, the first, and a fixed scatter of others, each once.
 std::vector<int64_t> scatter(int64_t size, int64_t count);

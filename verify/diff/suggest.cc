@@ -10,8 +10,8 @@
 namespace mxref {
 namespace {
 
-// Outside a single rectangle, unwritten outputs come in runs at least this long. Shorter runs of one value
-// are as likely to be a clamp or a ReLU.
+// Outside a single rectangle, unwritten outputs fill whole columns or runs at least this long. Shorter runs
+// of one value are as likely to be a clamp or a ReLU.
 constexpr int64_t kLeastRun = 8;
 
 // Marks the runs of `held` along one axis: `lines` lines, each of `length` elements that are `step` apart.
@@ -20,7 +20,7 @@ void mark_runs(const std::vector<bool>& held, int64_t lines, int64_t line_step, 
   for (int64_t line = 0; line < lines; ++line) {
     for (int64_t end = 0, begin = 0; end <= length; ++end) {
       if (end < length && held[line * line_step + end * step]) continue;
-      for (int64_t i = begin; i < end && end - begin >= kLeastRun; ++i)
+      for (int64_t i = begin; i < end && end - begin >= std::clamp<int64_t>(length, 2, kLeastRun); ++i)
         marks[line * line_step + i * step] = true;
       begin = end + 1;
     }

@@ -7,7 +7,7 @@
 namespace mxref {
 namespace {
 
-// A reading that leaves outputs unjudged must still put right this many.
+// A reading that leaves outputs unjudged must still put right this many, and a third of the wrong ones.
 constexpr int64_t kLeastRepaired = 16;
 
 bool is_unwritten(const Reading& reading, int64_t element) {
@@ -154,7 +154,7 @@ std::optional<std::string> Trial::explains(const Reading& reading) {
     if (outside == 0) return "";
     if (chosen->outside)
       return fmt::format(", with the scale byte {} past the buffer's end", *chosen->outside);
-    if (repaired < kLeastRepaired) break;
+    if (repaired < std::max(kLeastRepaired, std::ssize(wrong_) / 3)) break;
     return fmt::format("; {} outputs then depend on memory that is not in the file", outside.load());
   }
   return std::nullopt;

@@ -1,0 +1,1 @@
+mxref_test(verify mxref_verify hwy::hwy mxref_simd_options)
