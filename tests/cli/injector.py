@@ -72,6 +72,13 @@ def scale_shuffle(rng):
     return misread(rng, p, lambda x: x.values(scales=move(x.scales)), rng.choice(["a", "b"]))
 
 
+def scale_block_order(rng):
+    """One order of the blocks for all rows, which shows even at M = 1."""
+    p = draw_product(rng, m=rng.choice([1, 4]), n=512, k=rng.choice([128, 288]), tiles=MX)
+    order = rng.permutation(p.b.scales.shape[1])
+    return misread(rng, p, lambda x: x.values(scales=x.scales[:, order]), "b")
+
+
 def scale_stride(rng):
     p = draw_product(rng, k=rng.choice([96, 288, 384, 576]), tiles=MX)
     rows, cols = p.b.scales.shape
@@ -239,16 +246,15 @@ def two_faults(rng):
     return p, a @ p.b.values(codes=p.b.codes.reshape(-1, 2)[:, ::-1].reshape(p.b.codes.shape)).T
 
 
-# Each kernel with the kind that must be named.
-KNOWN = [
-    (kernel, {"scale_swizzle": "scale-layout", "scale_shuffle": "scale-layout", "two_faults": "scale-transposed"}.get(
-        kernel.__name__, kernel.__name__.replace("_", "-")))
-    for kernel in (
-        scale_transposed, scale_swizzle, scale_shuffle, scale_stride, scale_block, scale_as_number, scale_decode,
-        scale_bias, scale_rounded, fnuz, special_code, subnormal_flush, nibble_order, payload_layout, k_range,
-        padding_read, shard_cuts_block, narrow_accumulation, unwritten_output, stale_input, two_faults,
-    )
+NAMED_FOR_THEIR_KIND = [
+    scale_transposed, scale_stride, scale_block, scale_as_number, scale_decode, scale_bias, scale_rounded, fnuz,
+    special_code, subnormal_flush, nibble_order, payload_layout, k_range, padding_read, shard_cuts_block,
+    narrow_accumulation, unwritten_output, stale_input,
 ]  # fmt: skip
+# Each kernel with the kind that must be named.
+KNOWN = [(kernel, kernel.__name__.replace("_", "-")) for kernel in NAMED_FOR_THEIR_KIND]
+KNOWN += [(kernel, "scale-layout") for kernel in (scale_swizzle, scale_shuffle, scale_block_order)]
+KNOWN += [(two_faults, "scale-transposed")]
 
 
 def unknown_fault(rng, way):

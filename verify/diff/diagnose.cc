@@ -132,6 +132,7 @@ void try_solved(Search& search, const Trial& trial) {
   if (const auto ranges = coefficients ? as_k_ranges(*coefficients) : std::nullopt)
     search.try_one({&*ranges});
   for (int side = 0; side < 2; ++side) {
+    if (const auto order = solve_block_order(trial, side); order && search.try_one({&*order})) continue;
     if (const auto permutation = solve_scale_permutation(trial, side)) search.try_one({&*permutation});
   }
 }
@@ -173,6 +174,7 @@ std::vector<Explanation> explain(Catalogue catalogue, Trial& trial) {
   for (const Fault& fault : catalogue.faults()) {
     if (fault.inert.empty()) faults.push_back(&fault);
   }
+  std::ranges::stable_partition(faults, [](const Fault* fault) { return fault->rarity != Rarity::rare; });
   // A fault may come on top of the rounding that a right kernel does when it dequantizes.
   const std::vector<Variant> variants = widened_variants(trial.subject());
   Search search(trial);

@@ -1,4 +1,6 @@
 // Fits of the output to the contributions of the K blocks.
+#include <fmt/ranges.h>
+
 #include <Eigen/Cholesky>
 #include <algorithm>
 #include <atomic>
@@ -12,72 +14,83 @@ namespace mxref {
 namespace {
 
 // The fit costs the cube of this.
-constexpr int64_t kMaxUnknowns = 1024;
+constexpr int64_t kMaxUnknowns = 640;
 
-// Equations y = sum of c[g] P[g], one for each finite output.
-class BlockFit {
+// The exact contributions of each `width` k to the product of row `m` of `a` and row `n` of `b`.
+Eigen::VectorXd contributions(const Rows& a, int64_t m, const Rows& b, int64_t n, int64_t width) {
+  using Values = Eigen::Map<const Eigen::VectorXd>;
+  Eigen::VectorXd parts(ceil_div(a.width, width));
+  for (int64_t g = 0; g < parts.size(); ++g) {
+    const int64_t size = std::min(width, a.width - g * width);
+    parts[g] = Values(&a.values[m * a.width + g * width], size)
+                   .dot(Values(&b.values[n * b.width + g * width], size));
+  }
+  return parts;
+}
+
+// The same for `count` outputs, half of them wrong ones, as visit(element, contributions).
+template <class Visit>
+void for_some_outputs(const Trial& trial, int64_t count, int64_t width, const Visit& visit) {
+  const Subject& subject = trial.subject();
+  std::vector<int64_t> elements = trial.some_wrong(count / 2);
+  for (const int64_t element : scatter(subject.size(), count - std::ssize(elements))) {
+    if (std::ranges::find(elements, element) == elements.end()) elements.push_back(element);
+  }
+  Rows a;
+  Rows b;
+  for (const int64_t element : elements) {
+    a.read(subject, subject.right, 0, subject.a_row(element), 1);
+    b.read(subject, subject.right, 1, subject.b_row(element), 1);
+    visit(element, contributions(a, 0, b, 0, width));
+  }
+}
+
+// Explains the errors of finite outputs as a sum of terms with unknown factors.
+class ErrorFit {
  public:
-  BlockFit(const Subject& subject, int64_t width, int64_t capacity)
-      : subject_(subject),
-        width_(width),
-        terms_(ceil_div(subject.k_count(), width), capacity),
-        targets_(capacity) {}
+  ErrorFit(const Subject& subject, int64_t unknowns, int64_t capacity)
+      : subject_(subject), terms_(unknowns, capacity), errors_(capacity) {}
 
-  // Row `m` of `a` against row `n` of `b`.
-  void add(int64_t element, const Rows& a, int64_t m, const Rows& b, int64_t n) {
-    using Values = Eigen::Map<const Eigen::VectorXd>;
-    auto terms = terms_.col(count_);
-    for (int64_t g = 0; g < terms.size(); ++g) {
-      const int64_t size = std::min(width_, a.width - g * width_);
-      terms[g] = Values(&a.values[m * a.width + g * width_], size)
-                     .dot(Values(&b.values[n * b.width + g * width_], size));
-    }
+  // `parts` add up to the right product.
+  void add(int64_t element, const Eigen::VectorXd& parts, const Eigen::VectorXd& terms) {
     const double output = subject_.value(element);
-    double target = output;
-    if (subject_.acc.size() > 0) target -= subject_.acc.view<float>()[element];
-    if (subject_.bias.size() > 0) target -= subject_.bias.view<float>()[element % subject_.cols()];
+    double error = output - parts.sum();
+    if (subject_.acc.size() > 0) error -= subject_.acc.view<float>()[element];
+    if (subject_.bias.size() > 0) error -= subject_.bias.view<float>()[element % subject_.cols()];
     // Each equation counts by how closely a kernel can be expected to meet it.
-    const double noise = half_ulp(subject_.format, output) + 0x1p-14 * (terms.norm() + std::abs(output));
-    if (!std::isfinite(noise + target) || terms.isZero(0)) return;
-    terms /= noise;
-    targets_[count_++] = target / noise;
+    const double noise = half_ulp(subject_.format, output) + 0x1p-14 * (parts.norm() + std::abs(output));
+    if (!std::isfinite(noise + error + terms.sum()) || parts.isZero(0)) return;
+    terms_.col(count_) = terms / noise;
+    errors_[count_++] = error / noise;
   }
 
   struct Solution {
-    std::vector<double> coefficients;
-    std::vector<double> deviations;  // Their standard errors.
+    Eigen::VectorXd factors;
+    Eigen::VectorXd deviations;  // Their standard errors.
   };
 
+  // Nothing if the equations are too few, or if no factors meet them.
   std::optional<Solution> solve() const {
     const int64_t unknowns = terms_.rows();
     if (count_ < unknowns + 2) return std::nullopt;
-    // With each unknown scaled to a column of unit length, the normal equations are well enough conditioned.
-    // The small ridge holds a block that contributes nothing at c = 1.
+    // With each unknown's terms scaled to unit length, the normal equations are well enough conditioned.
+    // The small ridge holds the factor of terms that are all zero at 0.
     const Eigen::VectorXd lengths = terms_.leftCols(count_).rowwise().norm().cwiseMax(1e-150);
     const Eigen::MatrixXd scaled = lengths.cwiseInverse().asDiagonal() * terms_.leftCols(count_);
-    const Eigen::VectorXd errors =
-        targets_.head(count_) - terms_.leftCols(count_).colwise().sum().transpose();
     Eigen::MatrixXd normal = scaled * scaled.transpose();
     normal.diagonal().array() += 1e-13;
     const Eigen::MatrixXd inverse = normal.llt().solve(Eigen::MatrixXd::Identity(unknowns, unknowns));
-    const Eigen::VectorXd steps = inverse * (scaled * errors);
-    if (!((scaled.transpose() * steps - errors).squaredNorm() <=
-          16.0 * static_cast<double>(count_ - unknowns)))
-      return std::nullopt;
-    Solution solution;
-    for (int64_t g = 0; g < unknowns; ++g) {
-      solution.coefficients.push_back(1 + steps[g] / lengths[g]);
-      solution.deviations.push_back(std::sqrt(inverse(g, g)) / lengths[g]);
-    }
-    return solution;
+    const Eigen::VectorXd steps = inverse * (scaled * errors_.head(count_));
+    const double left = (scaled.transpose() * steps - errors_.head(count_)).squaredNorm();
+    if (!(left <= 16.0 * static_cast<double>(count_ - unknowns))) return std::nullopt;
+    return Solution{steps.cwiseQuotient(lengths), inverse.diagonal().cwiseSqrt().cwiseQuotient(lengths)};
   }
 
  private:
   const Subject& subject_;
-  int64_t width_;
   int64_t count_ = 0;
   Eigen::MatrixXd terms_;
-  Eigen::VectorXd targets_;
+  Eigen::VectorXd errors_;
 };
 
 // A scale as the kernel seems to have read it.
@@ -128,11 +141,12 @@ class ScaleSolver {
     const int64_t first = scale_row * own_.tile().rows;
     Rows rows;
     rows.read(subject_, subject_.right, side_, first, std::min(own_.tile().rows, own_.rows() - first));
-    BlockFit fit(subject_, own_.tile().cols, std::ssize(rows.facts) * std::ssize(others_.facts));
+    ErrorFit fit(subject_, scales_.cols(), std::ssize(rows.facts) * std::ssize(others_.facts));
     for (int64_t i = 0; i < std::ssize(rows.facts); ++i) {
       for (int64_t j = 0; j < std::ssize(others_.facts); ++j) {
-        fit.add(side_ == 0 ? (first + i) * subject_.cols() + j : j * subject_.cols() + first + i, rows, i,
-                others_, j);
+        const Eigen::VectorXd parts = contributions(rows, i, others_, j, own_.tile().cols);
+        fit.add(side_ == 0 ? (first + i) * subject_.cols() + j : j * subject_.cols() + first + i, parts,
+                parts);
       }
     }
     const auto solution = fit.solve();
@@ -142,7 +156,7 @@ class ScaleSolver {
       const int64_t index = scale_row * scales_.cols() + g;
       const double scale = subject_.right.operands[side_].scale_value(given[index]);
       estimates.push_back(
-          {index, scale * solution->coefficients[g], std::abs(scale) * solution->deviations[g]});
+          {index, scale * (1 + solution->factors[g]), std::abs(scale) * solution->deviations[g]});
     }
     return true;
   }
@@ -161,20 +175,63 @@ std::optional<std::vector<double>> block_coefficients(const Trial& trial) {
   const Subject& subject = trial.subject();
   const int64_t blocks = subject.k_count() / kBlock;
   if (blocks > kMaxUnknowns || !trial.is_ample()) return std::nullopt;
-  std::vector<int64_t> elements = trial.some_wrong(2 * blocks + 16);
-  for (const int64_t element : scatter(subject.size(), 2 * blocks + 48)) {
-    if (std::ranges::find(elements, element) == elements.end()) elements.push_back(element);
-  }
-  BlockFit fit(subject, kBlock, std::ssize(elements));
-  Rows a;
-  Rows b;
-  for (const int64_t element : elements) {
-    a.read(subject, subject.right, 0, subject.a_row(element), 1);
-    b.read(subject, subject.right, 1, subject.b_row(element), 1);
-    fit.add(element, a, 0, b, 0);
-  }
+  const int64_t count = 4 * blocks + 64;
+  ErrorFit fit(subject, blocks, count);
+  for_some_outputs(trial, count, kBlock,
+                   [&](int64_t element, const Eigen::VectorXd& parts) { fit.add(element, parts, parts); });
   const auto solution = fit.solve();
-  return solution ? std::optional(solution->coefficients) : std::nullopt;
+  if (!solution) return std::nullopt;
+  std::vector<double> coefficients(blocks);
+  std::ranges::transform(solution->factors, coefficients.begin(), [](double factor) { return 1 + factor; });
+  return coefficients;
+}
+
+std::optional<Fault> solve_block_order(const Trial& trial, int side) {
+  const Subject& subject = trial.subject();
+  const ScaledTensor& operand = subject.operand(side);
+  // In a row or two, some order of the scales would fit any factors that happen to be powers of two.
+  if (!operand.scales() || operand.scales()->rows() < 4 || !trial.is_ample()) return std::nullopt;
+  // Unknown (g, i) is 1 if block g takes the scale of block i of its group: of the whole row if that is
+  // short.
+  const int64_t blocks = operand.scales()->cols();
+  const int64_t group = blocks * blocks <= kMaxUnknowns ? blocks : blocks * 8 <= kMaxUnknowns ? 8 : 4;
+  if (blocks * group > kMaxUnknowns) return std::nullopt;
+  const auto source = [&](int64_t g, int64_t i) { return std::min(g / group * group + i, blocks - 1); };
+  const OperandReading& right = subject.right.operands[side];
+  const int64_t width = operand.tile().cols;
+  const int64_t count = 3 * blocks * group + 64;
+  ErrorFit fit(subject, blocks * group, count);
+  for_some_outputs(trial, count, width, [&](int64_t element, const Eigen::VectorXd& parts) {
+    const int64_t row = side == 0 ? subject.a_row(element) : subject.b_row(element);
+    const auto scale = [&](int64_t g) {
+      return right.scale_value(right.scales.memory[right.scales.address(row, g * width)]);
+    };
+    Eigen::VectorXd terms = Eigen::VectorXd::Zero(blocks * group);
+    for (int64_t g = 0; g < blocks; ++g) {
+      for (int64_t i = 0; i < group && source(g, i) % group == i; ++i)
+        terms[g * group + i] = parts[g] * (scale(source(g, i)) / scale(g) - 1);
+    }
+    fit.add(element, parts, terms);
+  });
+  const auto solution = fit.solve();
+  if (!solution) return std::nullopt;
+
+  std::vector<int64_t> order(blocks);
+  for (int64_t g = 0; g < blocks; ++g) {
+    Eigen::Index best = 0;
+    order[g] = solution->factors.segment(g * group, group).maxCoeff(&best) > 0.5 ? source(g, best) : g;
+  }
+  const auto shown = std::span(order).first(std::min<size_t>(order.size(), 24));
+  return Fault{{FaultKind::scale_layout, operand_name(side),
+                fmt::format("in every row the blocks take the scales of the blocks {}{}",
+                            fmt::join(shown, " "), shown.size() < order.size() ? " ..." : "")},
+               static_cast<uint32_t>(kScalePlace << (side * kPartsOfB)),
+               Rarity::rare,
+               [=, address = right.scales.address](Reading& reading) {
+                 reading.operands[side].scales.address = [=](int64_t row, int64_t k) {
+                   return address(row, order[k / width] * width);
+                 };
+               }};
 }
 
 std::optional<Fault> as_k_ranges(const std::vector<double>& coefficients) {

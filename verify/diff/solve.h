@@ -18,8 +18,11 @@ std::optional<std::vector<double>> block_coefficients(const Trial& trial);
 // The fault that these amount to, if they are all 0, 1 or 2.
 std::optional<Fault> as_k_ranges(const std::vector<double>& coefficients);
 
-// The same fit for each row of an operand gives the scales that the kernel used. The fault is the permutation
-// of the given scales that comes closest to those.
+// A fit for the blocks whose scales each block of an operand takes, the same in every row.
+std::optional<Fault> solve_block_order(const Trial& trial, int side);
+
+// A fit of block_coefficients' sort for each row of an operand gives the scales that the kernel used. The
+// fault is the permutation of the given scales that comes closest to those.
 std::optional<Fault> solve_scale_permutation(const Trial& trial, int side);
 
 // Partial sums over K that are rounded to 16 bits and added there, in any order.
