@@ -18,6 +18,8 @@ int64_t count_misfits(const Tensor& shares) {
 
 Tensor narrowed(const Tensor& out, std::optional<Format> format) {
   if (!format || format == format_of(out.dtype())) return out;
+  const bool bit_patterns = out.dtype() == DType::u16 || out.dtype() == DType::i16;
+  if (bit_patterns && format != Format::f32) return out.reinterpreted(dtype_of(*format), out.shape());
   if (out.dtype() != DType::f32) fail("out is {}, not {}", name(out.dtype()), name(*format));
   Tensor narrow = cast(out, *format);
   const Memory given(out);
@@ -131,7 +133,8 @@ bool same_codes(const Subject& subject, const Tensor& wanted, Nans nans) {
 DiffOptions diff_options(const Metadata& settings) {
   return {.bit_for_bit = settings.contains("target"),
           .nan_bits = parse_flag(lookup(settings, "nan_bits").value_or("false"), "nan_bits"),
-          .out = settings.contains("out_dtype") ? std::optional(dot_options(settings).out) : std::nullopt};
+          .blind_spots = parse_flag(lookup(settings, "blind_spots").value_or("true"), "blind_spots"),
+.out = settings.contains("out_dtype") ? std::optional(dot_options(settings).out) : std::nullopt};
 }
 
 Names<Verdict> names_of(Verdict) {
@@ -154,7 +157,7 @@ Tensor output_to_judge(const Case& source, const std::optional<TensorSet>& actua
 DiffReport diff(const Case& source, const Tensor& out, const DiffOptions& options) {
   const DefaultFloatMode mode;
   const Subject subject(source, narrowed(out, options.out));
-  const Catalogue catalogue(subject);
+  
   const Nans nans = options.nan_bits ? Nans::by_bits : Nans::by_class;
   DiffReport report{
       .verdict = Verdict::identical,
@@ -168,8 +171,11 @@ DiffReport diff(const Case& source, const Tensor& out, const DiffOptions& option
   const auto wanted = options.bit_for_bit ? std::optional(dot(source.inputs, report.options)) : std::nullopt;
   const bool as_wanted = wanted && same_codes(subject, *wanted, nans);
   report.equals = as_wanted ? report.options : identify(subject, nans);
-  report.blind_spots = blind_spots(catalogue);
-  if (wanted ? as_wanted : report.equals.has_value()) return report;
+  const bool identical = wanted ? as_wanted : report.equals.has_value();
+  if (identical && !options.blind_spots) return report;
+  const Catalogue catalogue(subject);
+  if (options.blind_spots) report.blind_spots = blind_spots(catalogue);
+  if (identical) return report;
 
   const Judgement judgement = judge(catalogue, report);
   report.reference = judgement.reference;

@@ -126,7 +126,7 @@ def tiny_model(rng, tmp_path):
 
 
 def test_model_suite(tiny_model, tmp_path):
-    manifest = report("golden", "--model", tmp_path, "--tp", 4, "-o", tmp_path / "suite")
+    manifest = report("golden", "--model", tmp_path, "--tp", 4, "--pattern", "all", "-o", tmp_path / "suite")
     assert manifest == json.loads((tmp_path / "suite/manifest.json").read_text())
     assert {entry["file"] for entry in manifest["goldens"]} == {x.name for x in (tmp_path / "suite").glob("*.safetensors")}
     settings = {entry["settings"]["shape"]: entry["settings"] for entry in manifest["goldens"]}

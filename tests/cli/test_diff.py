@@ -92,6 +92,12 @@ def test_bf16_stored_as_f32(product, tmp_path):
     assert report("diff", case, "--out-dtype", "bf16")["verdict"] != "mismatch"
 
 
+def test_bf16_as_bit_patterns(product, case, tmp_path):
+    np.save(tmp_path / "out.npy", product.right().astype(BF16).view(np.uint16))
+    result = report("diff", case, tmp_path / "out.npy", "--out-dtype", "bf16", "--blind-spots", "false")
+    assert (result["mismatches"], result["out_dtype"], result["blind_spots"]) == (0, "bf16", [])
+
+
 def test_truncated_output(product, tmp_path):
     out = (product.right().astype(np.float32).view(np.uint32) >> 16).astype(np.uint16).view(BF16)
     assert kinds(report("diff", product.save(tmp_path / "case.safetensors", out))) == ["output-rounding"]

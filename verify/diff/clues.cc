@@ -66,7 +66,7 @@ void add_operand_notes(const Catalogue& catalogue, int side, std::vector<std::st
   const ScaledTensor& operand = catalogue.subject().operand(side);
   const Census& census = catalogue.census(side);
   const auto note = [&](int64_t count, std::string_view tensor, std::string_view what) {
-    if (count > 0) notes.push_back(fmt::format("{}{} holds {} {}", operand_name(side), tensor, count, what));
+    if (count > 0) notes.push_back(fmt::format("{}{}: {}: {}", operand_name(side), tensor, what, count));
   };
   int64_t nonfinite = 0;
   for (uint32_t code = 0; code < census.codes.size(); ++code) {

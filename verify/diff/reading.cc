@@ -174,7 +174,7 @@ Format output_format(const Case& source, const Tensor& out) {
   const Shape shape = output_shape(source.inputs);
   const auto format = format_of(out.dtype());
   if (!format || spec(*format).bits() < 16)
-    fail("out is {}, but must be F32, BF16 or F16", name(out.dtype()));
+    fail("out is {}, but must be F32, BF16 or F16; for 16-bit patterns, state out_dtype", name(out.dtype()));
   if (out.shape() != shape) fail("out is {}, but a and b give {}", to_string(out.shape()), to_string(shape));
   if (const auto reason = why_refused(source.inputs, {.target = Target::exact})) fail("{}", *reason);
   if (source.inputs.a.cols() > kMaxK)
