@@ -24,7 +24,7 @@ def main(first_seed: int) -> int:
     passed = sum(verdict != "mismatch" for _, _, verdict, _ in known)
     unexplained = sum(result["unexplained"] for result in unknown)
     verdicts = Counter(result["verdict"] for result in right)
-    print(f"{len(known)} known faults: {named} named, {first} of them first; {wrongly} named wrongly; {passed} passed")
+    print(f"{len(known)} known faults: {named} named ({first} first), {wrongly} misnamed, {passed} passed")
     print(f"{len(unknown)} other faults: {unexplained} unexplained")
     print(f"{len(right)} right kernels: {dict(verdicts)}")
     return int(wrongly + passed + len(unknown) - unexplained + verdicts["mismatch"] > 0)

@@ -1,10 +1,10 @@
-"""Runs a real tl.dot_scaled kernel on an NVIDIA or AMD GPU, right and with planted bugs, for `mxref diff` to judge.
+"""Runs a real tl.dot_scaled kernel on a GPU, right and with planted bugs, for `mxref diff` to judge.
 
     mxref golden --shape 32x64x288 -o case.safetensors
     python bench/triton_kernels.py case.safetensors outputs
     mxref diff case.safetensors outputs/k-range.safetensors
 
-The case is e4m3 with 1x32 scales. An output named for a fault kind should get that name; the others are right.
+The case is e4m3 with 1x32 scales. An output named for a fault kind should get that name.
 """
 
 import sys

@@ -28,7 +28,9 @@ def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
 
 
 def mxref(*args: object, says: str = "") -> None:
-    output = subprocess.run([sys.argv[1], *map(str, args)], capture_output=True, text=True, check=False).stdout
+    output = subprocess.run(
+        [sys.argv[1], *map(str, args)], capture_output=True, text=True, check=False
+    ).stdout
     if not output or says not in output:
         sys.exit(f"mxref {args} did not say '{says}':\n{output}")
 
@@ -60,7 +62,9 @@ def time_diffs(folder: Path, shape: str) -> None:
     }
     for says, tensor in outputs.items():
         save_file({"out": tensor}, out)
-        row[says] = best_seconds(partial(mxref, "diff", path, out, says=says), 1 if tensor.numel() > 1e6 else 2)
+        row[says] = best_seconds(
+            partial(mxref, "diff", path, out, says=says), 1 if tensor.numel() > 1e6 else 2
+        )
     print(f"{shape:<16}" + "  ".join(f"{name} {seconds:.3f}" for name, seconds in row.items()), flush=True)
 
 
@@ -71,11 +75,15 @@ def time_scan(folder: Path) -> None:
     }
     for count in (2, 8):
         for i in range(count):
-            tensors = {f"layers.{4 * i + j}.w1.{key}": x.clone() for j in range(4) for key, x in weight.items()}
+            tensors = {
+                f"layers.{4 * i + j}.w1.{key}": x.clone() for j in range(4) for key, x in weight.items()
+            }
             save_file(tensors, folder / f"{i}.safetensors")
         gigabytes = sum(file.stat().st_size for file in folder.iterdir()) / 1e9
         rate = gigabytes / best_seconds(partial(mxref, "scan", folder, "--tp", 8, says="lossless"))
-        timed = subprocess.run(["time", "-f", "%M", sys.argv[1], "scan", folder], capture_output=True, check=True)
+        timed = subprocess.run(
+            ["time", "-f", "%M", sys.argv[1], "scan", folder], capture_output=True, check=True
+        )
         print(f"scan {gigabytes:.2f} GB: {rate:.1f} GB/s, at most {int(timed.stderr) / 1000:.0f} MB resident")
 
 

@@ -115,8 +115,9 @@ void add_diff(CLI::App& program) {
       "The output to judge in the place of the case's: safetensors, .npy or FILE:DTYPE:SHAPE");
   command->add_option("--html", arguments->output, "Also write a page with a map of the errors");
   command.flag(arguments->settings, "nan_bits", "NaNs must have the same bits, not just be NaNs");
-  command.setting(arguments->settings, "blind_spots", "false leaves out the faults that this data could not have shown");
-command.dot_settings(arguments->settings);
+  command.setting(arguments->settings, "blind_spots",
+                  "false leaves out the faults that this data could not have shown");
+  command.dot_settings(arguments->settings);
   command.case_settings(arguments->settings);
   command.run([arguments](bool json) {
     const DiffOptions options = diff_options(arguments->settings);

@@ -17,7 +17,7 @@ std::optional<double> number_at(const Metadata& settings, const std::string& key
   const std::string_view text = split(*setting, "")[0];
   double value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
-  if (error != std::errc() || end != text.end() || !(value >= least && value <= most)) {
+  if (error != std::errc() || end != text.end() || std::isnan(value) || value < least || value > most) {
     fail("{} is '{}', but must be a number from {} to {}", key, text, least, most);
   }
   return value;

@@ -134,7 +134,7 @@ DiffOptions diff_options(const Metadata& settings) {
   return {.bit_for_bit = settings.contains("target"),
           .nan_bits = parse_flag(lookup(settings, "nan_bits").value_or("false"), "nan_bits"),
           .blind_spots = parse_flag(lookup(settings, "blind_spots").value_or("true"), "blind_spots"),
-.out = settings.contains("out_dtype") ? std::optional(dot_options(settings).out) : std::nullopt};
+          .out = settings.contains("out_dtype") ? std::optional(dot_options(settings).out) : std::nullopt};
 }
 
 Names<Verdict> names_of(Verdict) {
@@ -157,7 +157,7 @@ Tensor output_to_judge(const Case& source, const std::optional<TensorSet>& actua
 DiffReport diff(const Case& source, const Tensor& out, const DiffOptions& options) {
   const DefaultFloatMode mode;
   const Subject subject(source, narrowed(out, options.out));
-  
+
   const Nans nans = options.nan_bits ? Nans::by_bits : Nans::by_class;
   DiffReport report{
       .verdict = Verdict::identical,

@@ -14,13 +14,13 @@ namespace mxref {
 struct DiffOptions {
   bool bit_for_bit = false;  // Only the bits of the case's own options pass.
   bool nan_bits = false;     // NaNs must have the same bits, not just be NaNs.
-  bool blind_spots = true;  // Finding them takes about as long as a pass does.
+  bool blind_spots = true;   // Finding them takes about as long as a pass does.
   // The output's format, if it was widened to f32 afterwards or comes as 16-bit integers.
   std::optional<Format> out;
 };
 
-// From what the user asked for, not from a file's metadata: `target` being present, `nan_bits`, `blind_spots` and
-// `out_dtype`. The same settings go to make_case as its overrides.
+// From what the user asked for, not from a file's metadata: `target` being present, `nan_bits`, `blind_spots`
+// and `out_dtype`. The same settings go to make_case as its overrides.
 DiffOptions diff_options(const Metadata& settings);
 
 enum class Verdict : uint8_t { identical, within_bound, mismatch };

@@ -247,8 +247,7 @@ std::vector<GoldenSpec> model_goldens(const Model& model, const Metadata& settin
   }
   const int64_t tp = parse_integer(lookup(settings, "tp").value_or("1"), "tp", 1, kMaxRanks);
   const Shape ms = parse_integers(lookup(settings, "m").value_or("1,33"), "m", 1);
-  const auto patterns = patterns_of(
-      lookup(settings, "pattern").value_or("varied"));
+  const auto patterns = patterns_of(lookup(settings, "pattern").value_or("varied"));
   std::vector<GoldenSpec> specs;
   for (const RankLinear& linear : quantized_linears(model, tp)) {
     GoldenSpec spec = linear_golden(model, linear, tp, settings);

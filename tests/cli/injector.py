@@ -65,9 +65,13 @@ def scale_swizzle(rng):
 
 
 def scale_shuffle(rng):
-    """A permutation that no list could hold. Solving for it takes more outputs in a row than there are blocks."""
+    """A permutation that no list could hold. To solve for it, a row needs more outputs than blocks."""
     p = draw_product(rng, m=48, n=64, k=rng.choice([128, 288, 576]), tiles=MX)
-    ways = [lambda s: rng.permuted(s, axis=1), lambda s: rng.permutation(s.ravel()).reshape(s.shape), rng.permutation]
+    ways = [
+        lambda s: rng.permuted(s, axis=1),
+        lambda s: rng.permutation(s.ravel()).reshape(s.shape),
+        rng.permutation,
+    ]
     move = ways[rng.integers(3)]
     return misread(rng, p, lambda x: x.values(scales=move(x.scales)), rng.choice(["a", "b"]))
 
@@ -84,7 +88,9 @@ def scale_stride(rng):
     rows, cols = p.b.scales.shape
     if rng.integers(2):
         stride = cols + rng.choice([-2, -1, 1, 2])
-        return with_scales(rng, p, lambda s: fetch(s, np.arange(len(s))[:, None] * stride + np.arange(cols), 127))
+        return with_scales(
+            rng, p, lambda s: fetch(s, np.arange(len(s))[:, None] * stride + np.arange(cols), 127)
+        )
     padded = np.pad(p.b.scales, ((0, 0), (0, -cols % 8)), constant_values=rng.choice([0, 120, 127]))
     p.tensors["b_scale"] = padded
     p.metadata = {"b_scale_shape": f"{rows}x{cols}", "b_scale_strides": f"{padded.shape[1]},1"}
@@ -94,7 +100,9 @@ def scale_stride(rng):
 def scale_block(rng):
     if rng.integers(3) == 0:  # A 128-wide scale is stepped every 32.
         p = draw_product(rng, FP8, m=rng.choice([8, 33]), k=rng.choice([256, 384]), tiles=((1, 128), (1, 32)))
-        index = np.arange(len(p.a.scales))[:, None] * p.a.scales.shape[1] + np.arange(p.a.codes.shape[1] // 32)
+        index = np.arange(len(p.a.scales))[:, None] * p.a.scales.shape[1] + np.arange(
+            p.a.codes.shape[1] // 32
+        )
         return misread(rng, p, lambda x: x.values(scales=fetch(x.scales, index, 127), tile=(1, 32)), "a")
     blocks = rng.choice([2, 4])
     return with_scales(rng, draw_product(rng), lambda s: s[:, np.arange(s.shape[1]) // blocks])
@@ -167,7 +175,9 @@ def payload_layout(rng):
     n, cols = w.shape
     if way == 2:
         return p, p.right().reshape(-1, 2, n // 2).transpose(0, 2, 1).reshape(-1, n)
-    moved = (w.reshape(n // 16, 16, cols // 32, 2, 16).transpose(0, 2, 3, 1, 4) if way else w.T).reshape(n, cols)
+    moved = (w.reshape(n // 16, 16, cols // 32, 2, 16).transpose(0, 2, 3, 1, 4) if way else w.T).reshape(
+        n, cols
+    )
     return misread(rng, p, lambda x: x.values(codes=unpack(moved) if x.fmt == "e2m1" else moved), "b")
 
 
@@ -177,7 +187,9 @@ def k_weights(rng, k):
     if way == 0:
         weights[k // 128 * 128 if k % 128 and k > 128 else k - 32 :] = 0
     elif way == 1:
-        weights[32 * first : 32 * rng.integers(first + 1, min(first + 4, blocks - 1 + (first > 0)) + 1)] = rng.choice([0, 2])
+        weights[32 * first : 32 * rng.integers(first + 1, min(first + 4, blocks - 1 + (first > 0)) + 1)] = (
+            rng.choice([0, 2])
+        )
     elif way == 2:
         weights[k - rng.integers(1, 32) :] = 0
     else:
@@ -200,23 +212,35 @@ def padding_read(rng):
     if masked:
         plant(rng, wide.b.scales[:, k // 32 :], [255])
     for name, x, whole in (("a", p.a, wide.a), ("b", p.b, wide.b)):
-        for tensor, part, buffer in ((name, x.stored(), whole.stored()), (f"{name}_scale", x.scales, whole.scales)):
+        for tensor, part, buffer in (
+            (name, x.stored(), whole.stored()),
+            (f"{name}_scale", x.scales, whole.scales),
+        ):
             p.tensors[tensor] = buffer
-            p.metadata |= {f"{tensor}_shape": "{}x{}".format(*part.shape), f"{tensor}_strides": f"{buffer.shape[1]},1"}
-    return p, misread(rng, wide, lambda x: x.values(codes=x.codes * (np.arange(end) < (k if masked else end))), "ab")[1]
+            p.metadata |= {
+                f"{tensor}_shape": "{}x{}".format(*part.shape),
+                f"{tensor}_strides": f"{buffer.shape[1]},1",
+            }
+    return p, misread(
+        rng, wide, lambda x: x.values(codes=x.codes * (np.arange(end) < (k if masked else end))), "ab"
+    )[1]
 
 
 def shard_cuts_block(rng):
     k, ranks = [(96, 2), (288, 2), (576, 4), (576, 8), (1152, 8)][rng.integers(5)]
     width = k // ranks
     block = np.concatenate([rank * width // 32 + np.arange(width) // 32 for rank in range(ranks)])
-    return misread(rng, draw_product(rng, k=k), lambda x: x.values(scales=x.scales[:, block], tile=(x.tile[0], 1)))
+    return misread(
+        rng, draw_product(rng, k=k), lambda x: x.values(scales=x.scales[:, block], tile=(x.tile[0], 1))
+    )
 
 
 def narrow_accumulation(rng):
     p = draw_product(rng, k=rng.choice([256, 512, 1024]))
     a, b, count = p.a.values(), p.b.values(), rng.choice([2, 4, 8])
-    parts = np.stack([x @ y.T for x, y in zip(np.hsplit(a, count), np.hsplit(b, count))]).astype(np.float32)
+    parts = np.stack([x @ y.T for x, y in zip(np.hsplit(a, count), np.hsplit(b, count), strict=True)]).astype(
+        np.float32
+    )
     total = np.zeros(parts.shape[1:], BF16)
     for part in rng.permuted(parts, axis=0) if rng.integers(2) else parts:
         total = total + part.astype(BF16)
@@ -227,7 +251,11 @@ def unwritten_output(rng):
     p = draw_product(rng)
     out, way = p.right(), rng.integers(3)
     m, n = out.shape
-    region = [np.s_[m - 1 - m // 4 :], np.s_[:, n - rng.integers(4, 17) :], np.s_[m // 2 : m // 2 + 16, 8:24]][way]
+    region = [
+        np.s_[m - 1 - m // 4 :],
+        np.s_[:, n - rng.integers(4, 17) :],
+        np.s_[m // 2 : m // 2 + 16, 8:24],
+    ][way]
     out[region] = rng.choice([0, np.nan, -777])
     return p, out
 
@@ -247,9 +275,9 @@ def two_faults(rng):
 
 
 NAMED_FOR_THEIR_KIND = [
-    scale_transposed, scale_stride, scale_block, scale_as_number, scale_decode, scale_bias, scale_rounded, fnuz,
-    special_code, subnormal_flush, nibble_order, payload_layout, k_range, padding_read, shard_cuts_block,
-    narrow_accumulation, unwritten_output, stale_input,
+    scale_transposed, scale_stride, scale_block, scale_as_number, scale_decode, scale_bias, scale_rounded,
+    fnuz, special_code, subnormal_flush, nibble_order, payload_layout, k_range, padding_read,
+    shard_cuts_block, narrow_accumulation, unwritten_output, stale_input,
 ]  # fmt: skip
 # Each kernel with the kind that must be named.
 KNOWN = [(kernel, kernel.__name__.replace("_", "-")) for kernel in NAMED_FOR_THEIR_KIND]
@@ -306,8 +334,12 @@ def shuffled(rng, p):
     """The same product with its scale tiles, and the k within each, in another order."""
     width = p.a.tile[1]
     tiles = rng.permutation(p.a.scales.shape[1])
-    order = (tiles[:, None] * width + rng.permuted(np.tile(np.arange(width), (len(tiles), 1)), axis=1)).ravel()
-    return Product(*(type(x)(x.fmt, x.codes[:, order], x.scales[:, tiles], x.tile) for x in (p.a, p.b)), p.tensors)
+    order = (
+        tiles[:, None] * width + rng.permuted(np.tile(np.arange(width), (len(tiles), 1)), axis=1)
+    ).ravel()
+    return Product(
+        *(type(x)(x.fmt, x.codes[:, order], x.scales[:, tiles], x.tile) for x in (p.a, p.b)), p.tensors
+    )
 
 
 def judge_right(folder, seed):
@@ -315,7 +347,9 @@ def judge_right(folder, seed):
     rng = np.random.default_rng(seed)
     style = rng.choice(["varied", "gaussian", "codes", "outliers", "positive"])
     if software := seed % 10 == 9:
-        p = draw_product(rng, FP8, k=rng.choice([128, 384, 1024]), style=style, tiles=BLOCK_128, f32_scales=True)
+        p = draw_product(
+            rng, FP8, k=rng.choice([128, 384, 1024]), style=style, tiles=BLOCK_128, f32_scales=True
+        )
     else:
         p = draw_product(rng, k=rng.choice([32, 64, 288, 576, 2304, 7168]), style=style)
     (m, k), n = p.a.codes.shape, len(p.b.codes)
@@ -324,16 +358,21 @@ def judge_right(folder, seed):
     if rng.integers(8) == 0:
         plant(rng, p.b.codes, [1 if p.b.fmt != "e4m3" else 0x7F])
     if rng.integers(4) == 0:
-        p.tensors |= {"acc": rng.normal(0, 30, (m, n)).astype(np.float32), "bias": rng.normal(0, 9, n).astype(np.float32)}
+        p.tensors |= {
+            "acc": rng.normal(0, 30, (m, n)).astype(np.float32),
+            "bias": rng.normal(0, 9, n).astype(np.float32),
+        }
     dtype, path = [np.float32, BF16][rng.integers(2)], folder / f"{seed}.safetensors"
     other = shuffled(rng, p)
     if seed % 3 == 0:
         with np.errstate(all="ignore"):
             a, b = other.a.values().astype(np.float32), other.b.values().astype(np.float32)
             cuts = np.sort(rng.integers(0, k, rng.choice([0, 1, 7])))
-            out = sum(x @ y.T for x, y in zip(np.hsplit(a, cuts), np.hsplit(b, cuts)))
+            out = sum(x @ y.T for x, y in zip(np.hsplit(a, cuts), np.hsplit(b, cuts), strict=True))
     else:
-        target = rng.choice(["gfx950", "gfx950", "gfx950-bf16", "gfx942-bf16", "sm90-bf16"] + ["sm90-fp8"] * 3 * software)
+        target = rng.choice(
+            ["gfx950", "gfx950", "gfx950-bf16", "gfx942-bf16", "sm90-bf16"] + ["sm90-fp8"] * 3 * software
+        )
         order = rng.choice(["chain", "tile=128", f"split={128 * rng.integers(1, 6)}", "panels=2x128"])
         other = p if target == "sm90-fp8" else other
         other = Product(other.a, other.b)

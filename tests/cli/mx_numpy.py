@@ -24,7 +24,9 @@ TYPES = {
 def run(*args):
     """The finished `mxref` process. One thread each, since the tests run many at once."""
     command = [os.environ["MXREF_BIN"], *map(str, args)]
-    return subprocess.run(command, capture_output=True, text=True, check=False, env={"OMP_NUM_THREADS": "1"})
+    return subprocess.run(
+        command, capture_output=True, text=True, check=False, env=os.environ | {"OMP_NUM_THREADS": "1"}
+    )
 
 
 def report(*args):
@@ -126,7 +128,12 @@ def draw_operand(rng, rows, k, fmt, tile, style, f32_scales=False):
     return operand
 
 
-FORMAT_PAIRS = [("e4m3", "e4m3")] * 4 + [("e4m3", "e2m1"), ("e2m1", "e2m1"), ("e5m2", "e4m3"), ("e3m2", "e2m3")]
+FORMAT_PAIRS = [("e4m3", "e4m3")] * 4 + [
+    ("e4m3", "e2m1"),
+    ("e2m1", "e2m1"),
+    ("e5m2", "e4m3"),
+    ("e3m2", "e2m3"),
+]
 
 
 def draw_product(rng, formats=None, m=None, n=None, k=None, style=None, tiles=None, f32_scales=False):
@@ -137,5 +144,5 @@ def draw_product(rng, formats=None, m=None, n=None, k=None, style=None, tiles=No
     k = k or rng.choice([64, 96, 128, 256, 288, 384, 576, 1152])
     style = style or rng.choice(["varied", "varied", "gaussian", "codes", "outliers"])
     tiles = tiles or ((1, 32), (32, 32) if rng.random() < 0.15 else (1, 32))
-    sides = zip((m, n), formats, tiles)
+    sides = zip((m, n), formats, tiles, strict=True)
     return Product(*(draw_operand(rng, rows, k, fmt, tile, style, f32_scales) for rows, fmt, tile in sides))

@@ -8,14 +8,25 @@ import numpy as np
 import pytest
 from mx_numpy import BF16, TYPES, Operand, draw_operand, report, run
 
-DTYPES = {"F8_E4M3": TYPES["e4m3"], "F8_E8M0": ml_dtypes.float8_e8m0fnu, "U8": np.uint8, "I8": np.int8, "BF16": BF16, "F32": np.float32}
+DTYPES = {
+    "F8_E4M3": TYPES["e4m3"],
+    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+    "U8": np.uint8,
+    "I8": np.int8,
+    "BF16": BF16,
+    "F32": np.float32,
+}
 
 
 def write(path, tensors):
     header, data = {}, b""
     for name, value in tensors.items():
         dtype = next(text for text, known in DTYPES.items() if value.dtype == known)
-        header[name] = {"dtype": dtype, "shape": value.shape, "data_offsets": [len(data), len(data) + value.nbytes]}
+        header[name] = {
+            "dtype": dtype,
+            "shape": value.shape,
+            "data_offsets": [len(data), len(data) + value.nbytes],
+        }
         data += value.tobytes()
     text = json.dumps(header).encode()
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
@@ -28,7 +39,9 @@ def read(path):
     header = json.loads(data[8:start])
     del header["__metadata__"]
     return {
-        name: np.frombuffer(data[start:][slice(*x["data_offsets"])], np.uint8 if "8" in x["dtype"] else DTYPES[x["dtype"]]).reshape(x["shape"])
+        name: np.frombuffer(
+            data[start:][slice(*x["data_offsets"])], np.uint8 if "8" in x["dtype"] else DTYPES[x["dtype"]]
+        ).reshape(x["shape"])
         for name, x in header.items()
     }
 
@@ -52,14 +65,21 @@ def rng():
 
 
 def test_scan(rng, tmp_path):
-    wild = Operand("e4m3", rng.integers(0, 256, (100, 1024), np.uint8), rng.integers(0, 256, (100, 32), np.uint8))
+    wild = Operand(
+        "e4m3", rng.integers(0, 256, (100, 1024), np.uint8), rng.integers(0, 256, (100, 32), np.uint8)
+    )
     block = draw_operand(rng, 256, 256, "e4m3", (128, 128), "varied", f32_scales=True)
     first = stored("layers.0.wq", wild) | stored("layers.0.wk", block) | {"norm.weight": np.ones(8, BF16)}
     second = {"layers.0.wq.scale": first.pop("layers.0.wq.scale")}  # In another file than its weight.
     for layer in range(3):
         second |= stored(f"layers.{layer}.w2", draw_operand(rng, 64, 576, "e4m3", (32, 32), "varied"))
-        second |= stored(f"layers.{layer}.experts.7.w1", draw_operand(rng, 64, 128, "e2m1", (1, 32), "varied"))
-    second |= {"odd\x1b[31m.weight": np.zeros((8, 64), TYPES["e4m3"]), "odd\x1b[31m.scale": np.zeros((3, 5), np.uint8)}
+        second |= stored(
+            f"layers.{layer}.experts.7.w1", draw_operand(rng, 64, 128, "e2m1", (1, 32), "varied")
+        )
+    second |= {
+        "odd\x1b[31m.weight": np.zeros((8, 64), TYPES["e4m3"]),
+        "odd\x1b[31m.scale": np.zeros((3, 5), np.uint8),
+    }
     write(tmp_path / "1.safetensors", first)
     write(tmp_path / "2.safetensors", second)
 
@@ -114,7 +134,8 @@ def tiny_model(rng, tmp_path):
     }  # fmt: skip
     shapes = {
         "self_attn.q_proj": (128, 128), "self_attn.k_proj": (64, 128), "self_attn.v_proj": (64, 128),
-        "self_attn.o_proj": (128, 128), "mlp.gate_proj": (384, 128), "mlp.up_proj": (384, 128), "mlp.down_proj": (128, 384),
+        "self_attn.o_proj": (128, 128), "mlp.gate_proj": (384, 128), "mlp.up_proj": (384, 128),
+        "mlp.down_proj": (128, 384),
     }  # fmt: skip
     weights = {name: draw_operand(rng, *shape, "e4m3", (32, 32), "varied") for name, shape in shapes.items()}
     tensors = {}
@@ -128,7 +149,9 @@ def tiny_model(rng, tmp_path):
 def test_model_suite(tiny_model, tmp_path):
     manifest = report("golden", "--model", tmp_path, "--tp", 4, "--pattern", "all", "-o", tmp_path / "suite")
     assert manifest == json.loads((tmp_path / "suite/manifest.json").read_text())
-    assert {entry["file"] for entry in manifest["goldens"]} == {x.name for x in (tmp_path / "suite").glob("*.safetensors")}
+    assert {entry["file"] for entry in manifest["goldens"]} == {
+        x.name for x in (tmp_path / "suite").glob("*.safetensors")
+    }
     settings = {entry["settings"]["shape"]: entry["settings"] for entry in manifest["goldens"]}
     assert set(settings) == {f"{m}x{nk}" for m in (1, 33) for nk in ("96x128", "128x32", "192x128", "128x96")}
     assert (settings["1x128x96"]["a_format"], settings["1x128x96"]["target"]) == ("bf16", "gfx950-bf16")
@@ -138,9 +161,25 @@ def test_model_suite(tiny_model, tmp_path):
 
 
 def test_model_suite_with_real_weights(tiny_model, tmp_path):
-    manifest = report("golden", "--model", tmp_path, "--weights", tmp_path, "--tp", 4, "--rank", 3, "--m", 2, "-o", tmp_path / "suite")
+    manifest = report(
+        "golden",
+        "--model",
+        tmp_path,
+        "--weights",
+        tmp_path,
+        "--tp",
+        4,
+        "--rank",
+        3,
+        "--m",
+        2,
+        "-o",
+        tmp_path / "suite",
+    )
     q, k, v = (tiny_model[f"self_attn.{x}_proj"].codes for x in "qkv")
-    np.testing.assert_array_equal(read(tmp_path / "suite" / manifest["goldens"][0]["file"])["b"], np.vstack([q[96:], k[32:], v[32:]]))
+    np.testing.assert_array_equal(
+        read(tmp_path / "suite" / manifest["goldens"][0]["file"])["b"], np.vstack([q[96:], k[32:], v[32:]])
+    )
 
 
 @pytest.mark.parametrize(

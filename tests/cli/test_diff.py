@@ -1,4 +1,4 @@
-"""diff and audit, against NumPy's kernels and Triton's recorded ones. bench/diagnosis.py runs larger surveys."""
+"""diff and audit, against NumPy's kernels and Triton's recorded ones."""
 
 from pathlib import Path
 
@@ -28,11 +28,13 @@ def test_injected_faults_are_named(tmp_path):
 
 
 def test_other_faults_are_unexplained(tmp_path):
-    assert [result["faults"] for result in injector.survey_unknown(tmp_path, 208) if not result["unexplained"]] == []
+    assert [
+        result["faults"] for result in injector.survey_unknown(tmp_path, 208) if not result["unexplained"]
+    ] == []
 
 
 def test_right_kernels_pass(tmp_path):
-    results = injector.survey_right(tmp_path, 300)
+    results = injector.survey_right(tmp_path, 1000)
     assert [seed for seed, result in enumerate(results) if result["verdict"] == "mismatch"] == []
 
 
@@ -53,7 +55,8 @@ def test_bugs_planted_in_triton(path):
 
 
 @pytest.mark.parametrize(
-    ("target", "order"), [("gfx950", "split=256,panels=2x64"), ("sm90-bf16", "tile=128"), ("sm90-fp8", "chain")]
+    ("target", "order"),
+    [("gfx950", "split=256,panels=2x64"), ("sm90-bf16", "tile=128"), ("sm90-fp8", "chain")],
 )
 def test_target_and_order_are_found(case, tmp_path, target, order):
     assert run("dot", case, "-o", tmp_path / "out.npy", "--target", target, "--order", order).returncode == 0
@@ -111,7 +114,10 @@ def test_a_pair_is_one_explanation(tmp_path):
 def test_batch_with_bias_and_acc(tmp_path):
     rng = np.random.default_rng(2)
     parts = [draw_product(rng, injector.FP8, 8, 32, 96, "varied", injector.MX) for _ in range(3)]
-    tensors = {"acc": rng.normal(0, 50, (3, 8, 32)).astype(np.float32), "bias": rng.normal(0, 50, 32).astype(np.float32)}
+    tensors = {
+        "acc": rng.normal(0, 50, (3, 8, 32)).astype(np.float32),
+        "bias": rng.normal(0, 50, 32).astype(np.float32),
+    }
     for side in "ab":
         tensors[side] = np.stack([getattr(p, side).codes for p in parts])
         tensors[f"{side}_scale"] = np.stack([getattr(p, side).scales for p in parts])
@@ -141,8 +147,12 @@ def test_blind_spots(tmp_path):
     product = draw_product(np.random.default_rng(4), injector.FP8, 1, 64, 128, "varied", injector.MX)
 
     def blind():
-        result = report("diff", product.save(tmp_path / "case.safetensors", product.right().astype(np.float32)))
-        return {(spot["kind"], side) for spot in result["blind_spots"] for side in spot["operand"].split(" and ")}
+        result = report(
+            "diff", product.save(tmp_path / "case.safetensors", product.right().astype(np.float32))
+        )
+        return {
+            (spot["kind"], side) for spot in result["blind_spots"] for side in spot["operand"].split(" and ")
+        }
 
     assert {("scale-transposed", "a"), ("scale-decode", "b")} <= blind()
     assert not {("scale-transposed", "b"), ("k-range", ""), ("fnuz", "b")} & blind()
@@ -159,7 +169,9 @@ def test_audit_agrees_with_numpy(tmp_path):
         return [x for x in report("audit", case, *tolerance)[group] if "left out" in x["detail"]]
 
     (dropped,) = row("let_through", "--cosine", 0.9)
-    assert dropped["cosine"] == pytest.approx(np.vdot(tail, right) / np.linalg.norm(tail) / np.linalg.norm(right))
+    assert dropped["cosine"] == pytest.approx(
+        np.vdot(tail, right) / np.linalg.norm(tail) / np.linalg.norm(right)
+    )
     assert dropped["rel_l2"] == pytest.approx(np.linalg.norm(tail - right) / np.linalg.norm(right))
     (caught,) = row("caught", "--rtol", 0.1, "--atol", 2)
     assert caught["out_of_close"] == np.sum(~np.isclose(tail, right, rtol=0.1, atol=2))
@@ -167,7 +179,9 @@ def test_audit_agrees_with_numpy(tmp_path):
 
 
 def test_names_stay_text(product, tmp_path):
-    case = product.save(tmp_path / "<b onload=x>&\x1b[31m.safetensors", product.right().astype(np.float32) / 2)
+    case = product.save(
+        tmp_path / "<b onload=x>&\x1b[31m.safetensors", product.right().astype(np.float32) / 2
+    )
     done = run("diff", case, "--html", tmp_path / "page.html")
     page = (tmp_path / "page.html").read_text()
     assert done.returncode == 1
@@ -188,7 +202,9 @@ def test_names_stay_text(product, tmp_path):
     ],
 )
 def test_bad_input(product, tmp_path, out, options, words):
-    done = run("diff", product.save(tmp_path / "case.safetensors", out), "--html", tmp_path / "page.html", *options)
+    done = run(
+        "diff", product.save(tmp_path / "case.safetensors", out), "--html", tmp_path / "page.html", *options
+    )
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert words in done.stderr
     assert not (tmp_path / "page.html").exists()

@@ -16,7 +16,9 @@ EXPONENTS = {
 @pytest.fixture
 def x():
     rng = np.random.default_rng(0)
-    return (rng.standard_normal((256, 8, 32)) * 2 ** rng.uniform(-9, 9, (256, 8, 1))).astype(BF16).astype(float)
+    return (
+        (rng.standard_normal((256, 8, 32)) * 2 ** rng.uniform(-9, 9, (256, 8, 1))).astype(BF16).astype(float)
+    )
 
 
 def quantize(x, rule, cast=lambda scaled: encode(scaled, "e4m3")):
@@ -26,7 +28,9 @@ def quantize(x, rule, cast=lambda scaled: encode(scaled, "e4m3")):
 
 def judge(folder, x, codes, scales, *options):
     save_file({"w": x.reshape(256, -1).astype(BF16)}, folder / "in.safetensors")
-    save_file({"w": codes.reshape(256, -1), "w_scale": scales}, folder / "q.safetensors", {"w_format": "e4m3"})
+    save_file(
+        {"w": codes.reshape(256, -1), "w_scale": scales}, folder / "q.safetensors", {"w_format": "e4m3"}
+    )
     return report("diff-quantize", folder / "in.safetensors", folder / "q.safetensors", *options)
 
 
@@ -44,7 +48,9 @@ def test_overflow_policy(x, tmp_path):
         return np.where(np.abs(scaled) > 464, np.uint8(0x7F), encode(scaled, "e4m3"))
 
     assert judge(tmp_path, x, *quantize(x, "floor"))["traits"]["overflow-policy"]["fitting"] == ["saturate"]
-    assert judge(tmp_path, x, *quantize(x, "floor", cast))["traits"]["overflow-policy"]["fitting"] == ["nonfinite"]
+    assert judge(tmp_path, x, *quantize(x, "floor", cast))["traits"]["overflow-policy"]["fitting"] == [
+        "nonfinite"
+    ]
     assert len(judge(tmp_path, x, *quantize(x, "rceil"))["traits"]["overflow-policy"]["fitting"]) == 2
 
 
@@ -60,7 +66,9 @@ def test_where_none_fits(x, tmp_path):
     assert (result["verdict"], result["faults"], result["unexplained_scales"]) == ("mismatch", [], None)
     assert [example["index"] for example in result["unexplained_codes"]["examples"]] == [[7, 69]]
     scales[3, 1] += 4
-    assert [example["index"] for example in judge(tmp_path, x, codes, scales)["unexplained_scales"]["examples"]] == [[3, 1]]
+    assert [
+        example["index"] for example in judge(tmp_path, x, codes, scales)["unexplained_scales"]["examples"]
+    ] == [[3, 1]]
 
 
 def test_zero_tiles_may_have_any_scale(x, tmp_path):

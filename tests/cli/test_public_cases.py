@@ -1,4 +1,4 @@
-"""The 34 public MX bugs that docs/diff.md lists, each at its smallest: the right value passes, the wrong is named."""
+"""The 34 public MX bugs of docs/diff.md, each at its smallest: the right value passes, the wrong is named."""
 
 import json
 import struct
@@ -19,7 +19,9 @@ def padded(rows, k):
 def operand(values, scales=127, k=32, fmt="e4m3", tile=(1, 32)):
     codes = encode(padded(values, k), fmt)
     dtype = np.float32 if np.asarray(scales).dtype == float else np.uint8
-    return Operand(fmt, codes, np.broadcast_to(np.asarray(scales, dtype), (len(codes), -(-k // tile[1]))), tile)
+    return Operand(
+        fmt, codes, np.broadcast_to(np.asarray(scales, dtype), (len(codes), -(-k // tile[1]))), tile
+    )
 
 
 def ones(k, scales=127, rows=1, tile=(1, 32)):
@@ -32,7 +34,9 @@ def inside(product, **buffers):
         side = getattr(product, name[0])
         buffer = np.atleast_2d(np.asarray(buffer, np.uint8))
         product.tensors[name] = buffer
-        product.metadata[f"{name}_shape"] = "{}x{}".format(*(side.scales if "scale" in name else side.codes).shape)
+        product.metadata[f"{name}_shape"] = "{}x{}".format(
+            *(side.scales if "scale" in name else side.codes).shape
+        )
         product.metadata[f"{name}_strides"] = f"{buffer.shape[1]},1"
     return product
 
@@ -47,7 +51,8 @@ def tiled_scales(shift):
 
 
 ONE = operand([1])
-WIDE = ones(256)
+WIDE = {"a": ones(256).codes, "b": ones(256).codes, "a_scale": [127] * 8, "b_scale": [127] * 8}
+PADDED_SCALES = padded([[127] * 12, [128] * 12], 16)
 PARTIALS = operand(np.kron([256, 1, 1, -256], np.eye(32)[0]), k=128)
 NAN_CODE = Operand("e4m3", padded([0x7F], 32).astype(np.uint8), ONE.scales)
 
@@ -66,16 +71,19 @@ DOT_CASES = {
     20: (*tiled_scales(0), "scale-layout"),
     21: (*tiled_scales(-16), "scale-layout"),
     22: (
-        inside(Product(ones(384, [[127], [128]], 2), ones(384)), a_scale=padded([[127] * 12, [128] * 12], 16)),
+        inside(Product(ones(384, [[127], [128]], 2), ones(384)), a_scale=PADDED_SCALES),
         [384, 768], [384, 512], "scale-stride",
     ),
     23: (Product(ones(32), operand(np.eye(16)[:, 1:2])), np.eye(16)[1], np.eye(16)[0], "payload-layout"),
     24: (Product(ONE, operand([1, 6], fmt="e2m1")), 1, 6, "nibble-order"),
-    25: (inside(Product(ones(128, tile=(1, 128)), ones(128)), a_scale=[127, 128, 129, 130]), 128, 480, "scale-block"),
+    25: (
+        inside(Product(ones(128, tile=(1, 128)), ones(128)), a_scale=[127, 128, 129, 130]),
+        128, 480, "scale-block",
+    ),
     26: (inside(Product(ones(32), ones(32)), a_scale=[127, 255]), 32, NAN, "padding-read"),
     27: (Product(ones(1152), ones(1152)), 1152, 1024, "k-range"),
     28: (
-        inside(Product(ones(128), ones(128)), a=WIDE.codes, b=WIDE.codes, a_scale=WIDE.scales, b_scale=WIDE.scales),
+        inside(Product(ones(128), ones(128)), **WIDE),
         128, 256, "padding-read",
     ),
     29: (Product(ones(2880), ones(2880)), 2880, 2816, "k-range"),
@@ -120,7 +128,9 @@ def test_case_34_reads_f4_and_e8m0(tmp_path):
     }
     text = json.dumps(header).encode()
     (tmp_path / "f4.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + bytes([0x72, 127]))
-    done = run("dequantize", tmp_path / "f4.safetensors", "-o", tmp_path / "x.safetensors", "--out-dtype", "f32")
+    done = run(
+        "dequantize", tmp_path / "f4.safetensors", "-o", tmp_path / "x.safetensors", "--out-dtype", "f32"
+    )
     assert done.returncode == 0, done.stderr
     assert load_file(tmp_path / "x.safetensors")["x"].tolist() == [[1, 6]]
 
@@ -131,6 +141,7 @@ def codes_of(values, fmt="e4m3"):
 
 TIES = [0.25, 1.25, 2.5, 5, 6]
 JUST_ABOVE_448 = float(np.uint32(0x48E00001).view(np.float32))
+SATURATING = ["--rule", "floor", "--overflow", "saturate"]
 RCEIL = ["--rule", "rceil"]
 
 # number: format, input, right scale byte and codes, wrong ones, kind, what the test asks for
@@ -141,10 +152,13 @@ QUANTIZER_CASES = {
     4: ("e4m3", [480], (128, codes_of([240])), (127, codes_of([448])), "scale-rule", RCEIL),
     5: ("e4m3", [JUST_ABOVE_448], (138, codes_of([224])), (137, codes_of([448])), "scale-rule", RCEIL),
     6: ("e4m3", [336], (127, codes_of([336])), (127, codes_of([448])), "payload-scale", []),
-    8: ("e2m1", TIES, (127, codes_of([0, 1, 2, 4, 6], "e2m1")), (127, codes_of([0.5, 1.5, 3, 6, 6], "e2m1")), "tie-rule", []),
+    8: (
+        "e2m1", TIES, (127, codes_of([0, 1, 2, 4, 6], "e2m1")), (127, codes_of([0.5, 1.5, 3, 6, 6], "e2m1")),
+        "tie-rule", [],
+    ),
     9: ("e4m3", [288, 100], (127, [0x79, 0x6C]), (127, [0x7E, 0x6C]), "overflow-policy", []),
     9.5: ("e4m3", [1.0625, 448], (127, codes_of([1, 448])), (127, codes_of([1.125, 448])), "tie-rule", []),
-    10: ("e4m3", [470], (127, [0x7E]), (127, [0x7F]), "overflow-policy", ["--rule", "floor", "--overflow", "saturate"]),
+    10: ("e4m3", [470], (127, [0x7E]), (127, [0x7F]), "overflow-policy", SATURATING),
     14: ("e4m3", [0], (0, [0]), (0, [0x7F] * 32), "underflow", []),
     17: ("e4m3fnuz", [-(2.0**-13), 240], (127, [0, 0x7F]), (127, [0x80, 0x7F]), "underflow", []),
 }  # fmt: skip
@@ -158,7 +172,9 @@ def test_quantizer_case(number, tmp_path):
 
     def judge(byte, codes):
         codes = padded(codes, 32).astype(np.uint8)
-        save_file({"x": pack(codes) if fmt == "e2m1" else codes, "x_scale": np.full((1, 1), byte, np.uint8)}, output)
+        save_file(
+            {"x": pack(codes) if fmt == "e2m1" else codes, "x_scale": np.full((1, 1), byte, np.uint8)}, output
+        )
         return report("diff-quantize", source, output, "--format", fmt, *asked)
 
     assert judge(*right)["verdict"] == "identical"

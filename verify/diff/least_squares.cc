@@ -237,7 +237,7 @@ std::optional<Fault> solve_block_order(const Trial& trial, int side) {
 std::optional<Fault> as_k_ranges(const std::vector<double>& coefficients) {
   std::vector<KRun> runs;
   for (int64_t g = 0; g < std::ssize(coefficients); ++g) {
-    if (!(coefficients[g] > -0.5 && coefficients[g] < 2.5)) return std::nullopt;
+    if (!(std::abs(coefficients[g] - 1) < 1.5)) return std::nullopt;
     const auto times = static_cast<int>(std::lround(coefficients[g]));
     if (!runs.empty() && runs.back().end == g * kBlock && runs.back().times == times) {
       runs.back().end += kBlock;

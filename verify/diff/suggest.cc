@@ -94,7 +94,7 @@ void add_gain(Catalogue& catalogue, const Trial& trial) {
     const double rest = expect(subject, without_products, element).exact;
     const double ratio =
         (subject.value(element) - rest) / (expect(subject, subject.right, element).exact - rest);
-    if (!(ratio > 0x1p-300 && ratio < 0x1p300)) continue;
+    if (std::isnan(ratio) || ratio < 0x1p-300 || ratio > 0x1p300) continue;
     const int exponent = std::ilogb(ratio * 1.4);
     if (std::abs(exponent) > 2) catalogue.add(gain_fault(FaultKind::scale_bias, exponent, Rarity::usual));
     return;

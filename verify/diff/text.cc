@@ -123,7 +123,8 @@ std::string error_map(const DiffReport& report) {
 <svg role="img" aria-label="Errors over the output" viewBox="0 0 {} {}" height="{}" preserveAspectRatio="none">{}</svg>
 <figcaption>{}<br>Rows 0 to {} run downward. A cell shows the worst of {} x {} outputs.{}</figcaption></figure>)",
                      cols - 1, width, height, std::clamp<int64_t>(height * 900 / width, 48, 320), paths,
-                     legend, rows - 1, cell_rows, cell_cols, report.bit_for_bit ? " Other bits than the target's count as past the bound." : "");
+                     legend, rows - 1, cell_rows, cell_cols,
+                     report.bit_for_bit ? " Other bits than the target's count as past the bound." : "");
 }
 
 std::string body_text(const DiffReport& report) {
