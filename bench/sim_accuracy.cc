@@ -47,8 +47,7 @@ void fit(std::span<const Recording> recordings, Hardware& card) {
             {"keeps_dirty first", &dirty.first},
             {"keeps_dirty last", &dirty.last}},
            loss(&Errors::bytes_of_requested));
-  minimise({{"hbm_tb_s", &card.hbm_tb_s.mid},
-            {"L2 tb_s", &card.caches[0].tb_s.mid},
+  minimise({{"L2 tb_s", &card.caches[0].tb_s.mid},
             {"elementwise_tb_s", &card.elementwise_tb_s.mid},
             {"graph_us", &card.graph_us.mid},
             {"elementwise_us", &card.startup_us[0].mid},

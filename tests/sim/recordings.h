@@ -77,7 +77,9 @@ struct Errors {
 
 inline Errors errors_of(const Recording& recording, const Hardware& card) {
   const Cost step = replay_plan(recording.plan, card).step;
-  const double excess = static_cast<double>(step.hbm_bytes) - recording.dram_bytes;
+  // The counters see up to 0.25 MB of other traffic in a replay, so a smaller step is judged on time alone.
+  const double excess =
+      step.requested_bytes < 1'000'000 ? 0 : static_cast<double>(step.hbm_bytes) - recording.dram_bytes;
   return {excess / static_cast<double>(step.requested_bytes), excess / recording.dram_bytes,
           step.time_us.mid / recording.time_us - 1,
           recording.dram_bytes > 1e6 * static_cast<double>(recording.layers),
