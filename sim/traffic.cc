@@ -12,27 +12,33 @@ namespace {
 // PyTorch keeps requests up to this size in a pool of their own.
 constexpr int64_t kSmallPool = 1 << 20;
 
-// The bytes that were last touched at each time, with sums over them in a Fenwick tree.
+// The bytes that were last touched at each time, with their sums over runs of times and runs of runs.
 class Recency {
  public:
-  explicit Recency(size_t times) : at_(times), tree_(times + 1) {}
+  explicit Recency(size_t times) {
+    for (size_t level = 0; level < kLevels; ++level) sums_[level].resize((times >> (level * kRunBits)) + 1);
+  }
 
-  int64_t at(int32_t time) const { return at_[time]; }
-  int64_t after(int32_t time) const {
-    int64_t sum = total_;
-    for (int32_t i = time + 1; i > 0; i &= i - 1) sum -= tree_[i];
+  int64_t at(size_t time) const { return sums_[0][time]; }
+
+  // After `time`. Nothing has been added at `now` or later.
+  int64_t between(size_t time, size_t now) const {
+    int64_t sum = 0;
+    for (size_t level = 0; level < kLevels && time != now; ++level, time >>= kRunBits, now >>= kRunBits) {
+      const size_t last = level + 1 == kLevels ? now : std::min(now, time | ((1U << kRunBits) - 1));
+      for (size_t i = time + 1; i <= last; ++i) sum += sums_[level][i];
+    }
     return sum;
   }
-  void add(int32_t time, int64_t bytes) {
-    at_[time] += bytes;
-    total_ += bytes;
-    for (size_t i = time + 1; i < tree_.size(); i += i & -i) tree_[i] += bytes;
+
+  void add(size_t time, int64_t bytes) {
+    for (size_t level = 0; level < kLevels; ++level) sums_[level][time >> (level * kRunBits)] += bytes;
   }
 
  private:
-  std::vector<int64_t> at_;
-  std::vector<int64_t> tree_;
-  int64_t total_ = 0;
+  static constexpr size_t kLevels = 3;
+  static constexpr size_t kRunBits = 4;
+  std::array<std::vector<int64_t>, kLevels> sums_;
 };
 
 struct Touch {
@@ -91,7 +97,11 @@ class Tracer {
         recency_(2 * plan.kernels.size()),
         touches_(plan.buffers.size(), 2 * accesses),
         writes_(plan.buffers.size(), accesses),
-        traffic_(plan.kernels.size()) {}
+        traffic_(plan.kernels.size()) {
+    for (const Cache& cache : caches) {
+      for (const Decay& decay : cache.decay) horizon_ = std::max(horizon_, decay.last * cache.bytes);
+    }
+  }
 
   // Times before steps_ are the step before, which only warms the caches.
   void run(const Kernel& kernel, int32_t now) {
@@ -126,8 +136,8 @@ class Tracer {
     const Touch touch{.bytes = access.bytes, .time = now, .wrote = access.use == Use::write};
     const auto note = [&](Held held, const Touch& earlier, int64_t begin, int64_t end) {
       if (now < steps_ || earlier.time == now) return;
-      reuses_.push_back(
-          {held, earlier, begin, end, access.bytes, recency_.after(earlier.time), recency_.at(earlier.time)});
+      reuses_.push_back({held, earlier, begin, end, access.bytes, recency_.between(earlier.time, now),
+                         recency_.at(earlier.time)});
     };
     int64_t fresh = access.bytes;
     touches_.add(block, touch, [&](const Touch& earlier, int64_t begin, int64_t end) {
@@ -149,24 +159,31 @@ class Tracer {
 
   // A read that misses comes from the next level. A write goes there if it has left before it is overwritten.
   void charge(const Reuse& reuse, int32_t now, int64_t footprint) {
-    const int64_t counted_twice = reuse.between - recency_.after(reuse.earlier.time);
+    const int32_t payer = reuse.held == Held::dirty ? reuse.earlier.time : now;
+    LevelBytes& levels = traffic_[payer < steps_ ? payer : payer - steps_];
+    const auto bytes = static_cast<double>(reuse.end - reuse.begin);
+    if (static_cast<double>(reuse.between) >= horizon_) {
+      for (size_t i = 0; i < caches_.size(); ++i) levels[i + 1] += bytes;
+      return;
+    }
+    const int64_t counted_twice = reuse.between - recency_.between(reuse.earlier.time, now);
     const auto distance = [&](double offset) {
       return reuse.between + reuse.alongside * (1 - offset / reuse.earlier.bytes) +
              (footprint - counted_twice) * offset / reuse.access_bytes;
     };
     const double at_begin = distance(reuse.begin);
     const double at_end = distance(reuse.end);
-    LevelBytes& levels = traffic_[(reuse.held == Held::dirty ? reuse.earlier.time : now) % steps_];
     double lost = 1;
     for (size_t i = 0; i < caches_.size(); ++i) {
       lost = std::min(lost, share_lost(caches_[i], reuse.held, at_begin, at_end));
-      levels[i + 1] += lost * static_cast<double>(reuse.end - reuse.begin);
+      levels[i + 1] += lost * bytes;
     }
   }
 
   const Placement& placement_;
   std::span<const Cache> caches_;
   int32_t steps_;
+  double horizon_ = 0;  // No cache keeps anything this far back.
   Recency recency_;
   History touches_;
   History writes_;

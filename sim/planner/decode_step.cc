@@ -27,8 +27,8 @@ class StepWriter {
         outside_(out_, model.weights, parallelism_) {}
 
   Planned run() {
-    out_.plan().kernels.reserve(48 * model_.layers.size());
-    out_.plan().buffers.reserve(80 * model_.layers.size());
+    out_.plan().kernels.reserve(48 * (model_.layers.size() + model_.drafts.size()));
+    out_.plan().buffers.reserve(96 * (model_.layers.size() + model_.drafts.size()));
     rows_ = workload_.batch * (1 + workload_.speculate);
     tokens_ = out_.buffer("tokens", Life::state, Content::activations, kI32, 1, rows_);
     const std::vector<LoadedLayer> layers = load(model_.layers, 0);
