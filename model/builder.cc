@@ -7,34 +7,45 @@ namespace {
 
 struct Family {
   std::string_view model_type;
+  std::string_view architecture;  // The class in "architectures", up to its "For".
   Model (*read)(const Config&);
 };
 
-constexpr Family kFamilies[] = {{"deepseek_v41", deepseek_v41},
-                                {"deepseek_v41_text", deepseek_v41},
-                                {"deepseek_v4", deepseek_v4},
-                                {"deepseek_v3", deepseek_v3},
-                                {"deepseek_v32", deepseek_v3},
-                                {"kimi_k2", deepseek_v3},
-                                {"minimax_m3_vl", minimax_m3},
-                                {"llama", llama},
-                                {"mistral", llama},
-                                {"mixtral", mixtral},
-                                {"qwen2", qwen2},
-                                {"qwen3", qwen3},
-                                {"qwen3_moe", qwen3},
-                                {"gpt_oss", gpt_oss}};
+constexpr Family kFamilies[] = {
+    {"deepseek_v41", "DeepseekV41", deepseek_v41},
+    {"deepseek_v41_text", "DeepseekV41", deepseek_v41},
+    {"deepseek_v4", "DeepseekV4", deepseek_v4},
+    {"deepseek_v3", "DeepseekV3", deepseek_v3},
+    {"deepseek_v32", "DeepseekV32", deepseek_v3},
+    {"kimi_k2", "DeepseekV3", deepseek_v3},
+    {"minimax_m3_vl", "MiniMaxM3Sparse", minimax_m3},
+    {"llama", "Llama", llama},
+    {"mistral", "Mistral", llama},
+    {"mixtral", "Mixtral", mixtral},
+    {"qwen2", "Qwen2", qwen2},
+    {"qwen3", "Qwen3", qwen3},
+    {"qwen3_moe", "Qwen3Moe", qwen3},
+    {"gpt_oss", "GptOss", gpt_oss},
+};
 
+// Either key will do; where a config has both, both must be known.
 const Family& family_of(const JsonValue& config) {
+  const JsonValue type = config["model_type"].otherwise(config["text_config"]["model_type"]);
+  const auto classes = config["architectures"].otherwise(config["text_config"]["architectures"]).items(64);
   std::string known;
-  for (const JsonValue& type : {config["model_type"], config["text_config"]["model_type"]}) {
-    known.clear();
-    for (const Family& family : kFamilies) {
-      if (type && same_name(type.text(), family.model_type)) return family;
-      (known += known.empty() ? "" : ", ") += family.model_type;
+  for (const Family& family : kFamilies) {
+    const auto is_class = [&](std::string_view task) {
+      return same_name(classes[0].text(), fmt::format("{}For{}", family.architecture, task));
+    };
+    const bool class_fits = !classes.empty() && (is_class("CausalLM") || is_class("ConditionalGeneration"));
+    if (type ? same_name(type.text(), family.model_type) : class_fits) {
+      if (!classes.empty() && !class_fits)
+        classes[0].refuse(fmt::format("a known architecture: {}ForCausalLM", family.architecture));
+      return family;
     }
+    (known += known.empty() ? "" : ", ") += family.model_type;
   }
-  config["model_type"].refuse("a known architecture: " + known);
+  (type || classes.empty() ? type : classes[0]).refuse("a known architecture: " + known);
 }
 
 }  // namespace

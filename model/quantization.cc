@@ -1,12 +1,16 @@
 #include "model/quantization.h"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 
 namespace mxref {
 namespace {
 
 constexpr size_t kMaxIgnored = 200'000;
-constexpr size_t kMaxPatternChars = 4096;
+constexpr size_t kMaxGlobs = 1024;
+constexpr size_t kMaxGlobChars = 256;
+constexpr size_t kMaxPatternChars = 2048;
 
 bool is(const JsonValue& value, std::string_view word) { return value && same_name(value.text(), word); }
 
@@ -44,6 +48,9 @@ Storage from_grouping(const JsonValue& weights, Format format, const JsonValue& 
 Storage from_compressed_tensors(const JsonValue& block) {
   const auto groups = block["config_groups"].members(64);
   if (groups.size() != 1) block["config_groups"].refuse("a single group; or choose a format with --weights");
+  for (const JsonValue& target : groups[0]["targets"].items(kMaxIgnored)) {
+    if (!is(target, "Linear")) target.refuse("Linear; or choose a format with --weights");
+  }
   const JsonValue weights = groups[0]["weights"];
   const bool four = is(weights["num_bits"], "4");
   if (!is(weights["type"], "float") || !(four || is(weights["num_bits"], "8"))) {
@@ -85,13 +92,6 @@ std::string posix_of_regex(const JsonValue& entry, std::string_view pattern) {
     }
   }
   return fmt::format("({})", posix);
-}
-
-// Like a plain name, a name with * matches a module and all that is inside it.
-std::string posix_of_glob(std::string_view glob) {
-  std::string posix = "(.*[.])?";
-  for (const char c : glob) posix += c == '*' ? ".*" : std::string{'[', c, ']'};
-  return posix + "([.]|$)";
 }
 
 }  // namespace
@@ -163,15 +163,17 @@ void Quantization::read_ignore_list(const JsonValue& block) {
        {"ignored_layers", "modules_to_not_convert", "ignore", "exclude", "exclude_modules"}) {
     for (const JsonValue& entry : block[key].items(kMaxIgnored)) {
       const std::string text = entry.text();
-      const bool regex = text.starts_with("re:");
-      if (!regex && text.find('*') == std::string::npos) {
+      if (text.starts_with("re:")) {
+        (patterns += patterns.empty() ? "" : "|") += posix_of_regex(entry, std::string_view(text).substr(3));
+      } else if (text.find('*') == std::string::npos) {
         ignored_names_.insert(text);
-        continue;
+      } else {
+        if (text.size() > kMaxGlobChars) entry.refuse(fmt::format("at most {} characters", kMaxGlobChars));
+        ignored_globs_.push_back(fmt::format("*.{}.*", text));
       }
-      if (!patterns.empty()) patterns += '|';
-      patterns += regex ? posix_of_regex(entry, std::string_view(text).substr(3)) : posix_of_glob(text);
-      if (patterns.size() > kMaxPatternChars)
+      if (patterns.size() > kMaxPatternChars || ignored_globs_.size() > kMaxGlobs) {
         fail("{}: too many patterns; list the modules by name", entry.place());
+      }
     }
   }
   if (patterns.empty()) return;
@@ -186,12 +188,16 @@ void Quantization::read_ignore_list(const JsonValue& block) {
 }
 
 bool Quantization::ignores(std::string_view module) const {
-  // A name counts if it is any run of the module's dot-separated parts.
+  // A name or a glob counts if it matches any run of the module's dot-separated parts.
   const auto parts = split(module, ".");
   for (auto first = parts.begin(); !ignored_names_.empty() && first != parts.end(); ++first) {
     for (auto last = first; last != parts.end(); ++last) {
       if (ignored_names_.contains(std::string_view(first->begin(), last->end()))) return true;
     }
+  }
+  const std::string dotted = fmt::format(".{}.", module);
+  for (const std::string& glob : ignored_globs_) {
+    if (fnmatch(glob.c_str(), dotted.c_str(), 0) == 0) return true;
   }
   return ignored_patterns_ &&
          regexec(ignored_patterns_.get(), std::string(module).c_str(), 0, nullptr, 0) == 0;

@@ -7,6 +7,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "model/json_value.h"
 #include "model/model.h"
@@ -34,6 +35,7 @@ class Quantization {
   Storage linears_;
   Storage experts_;
   std::set<std::string, std::less<>> ignored_names_;
+  std::vector<std::string> ignored_globs_;
   std::shared_ptr<regex_t> ignored_patterns_;
 };
 

@@ -192,7 +192,7 @@ Report report_on(Setup setup, bool in_detail) {
 std::string find_op(const Point& point, std::string_view words) {
   std::vector<std::string> names;
   std::vector<std::string> endings;
-  for (const Report* report : {&point.base, point.other ? &*point.other : &point.base}) {
+  for (const Report* report : point.arms()) {
     for (const OpCost& cost : report->ops) {
       if (same_name(cost.op, words)) return cost.op;
       if (std::ranges::count(names, cost.op) > 0) continue;

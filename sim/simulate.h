@@ -42,6 +42,8 @@ struct Point {
   Settings swept;
   Report base;
   std::optional<Report> other;  // With `vs`.
+
+  std::vector<const Report*> arms() const { return other ? std::vector{&base, &*other} : std::vector{&base}; }
 };
 
 struct Study {

@@ -170,7 +170,7 @@ Ref Writer::linear(const Loaded& weight, Ref x, const LinearCall& call) {
                                  shard.experts == 0 && call.rows <= kMaxFusedRows);
   Ref x_scales;
   if (fp8 && !fused) {
-    const int64_t rows = std::max<int64_t>(1, x.bytes / 2 / shard.k);
+    const int64_t rows = ceil_div(x.bytes, 2 * shard.k);
     const Ref codes = temporary("x_fp8", kE4m3, rows, shard.k);
     x_scales = temporary("x_scales", weight.path == LinearPath::dot_scaled ? kE8m0 : kF32, rows,
                          ceil_div(shard.k, shard.storage.tile.cols));

@@ -1,5 +1,9 @@
 #include "sim/views/document.h"
 
+#include <fmt/ranges.h>
+
+#include <set>
+
 #include "sim/request.h"
 #include "sim/views/units.h"
 
@@ -9,12 +13,12 @@ namespace {
 // More configurations than this get a row each, not a column.
 constexpr size_t kMaxColumns = 6;
 
-std::string change(double value, const std::string& text) {
-  return fmt::format("{}{}", value > 0 ? "+" : "", text);
+std::string change(int64_t value, std::string (*text)(int64_t) = grouped) {
+  return value == 0 ? "0" : fmt::format("{}{}", value > 0 ? "+" : "", text(value));
 }
-std::string change(int64_t value) { return change(static_cast<double>(value), grouped(value)); }
+
 std::string change(const Range& us) {
-  return us.low == 0 && us.high == 0 ? "0" : change(us.mid, time_text(us));
+  return us.low == 0 && us.high == 0 ? "0" : fmt::format("{}{}", us.mid > 0 ? "+" : "", time_text(us));
 }
 
 Row cost_row(std::string label, const Cost& cost) {
@@ -31,19 +35,14 @@ Section totals(const Study& study) {
   Section section{"Step", {cost_header("")}};
   section.table[0].insert(section.table[0].end(), {"resident", "KV"});
   for (const Point& point : study.points) {
-    const auto add = [&](const Report& report, const std::string& label) {
-      Row& row = section.table.emplace_back(cost_row(label, report.step));
-      row.push_back(binary_bytes(report.memory.resident_bytes));
-      row.push_back(binary_bytes(report.memory.kv_bytes));
-      if (!report.fits()) row[0] += " (does not fit)";
-    };
-    const std::string swept = to_string(point.swept);
-    if (!point.other) {
-      add(point.base, study.is_sweep() ? swept : "total");
-      continue;
-    }
-    for (const Report* report : {&point.base, &*point.other}) {
-      add(*report, fmt::format("{}{}{}", swept, swept.empty() ? "" : " ", arm_label(study, *report)));
+    for (const Report* report : point.arms()) {
+      std::string label = to_string(point.swept);
+      if (point.other) (label += label.empty() ? "" : " ") += arm_label(study, *report);
+      if (label.empty()) label = "total";
+      if (!report->fits()) label += " (does not fit)";
+      Row& row = section.table.emplace_back(cost_row(label, report->step));
+      row.push_back(binary_bytes(report->memory.resident_bytes));
+      row.push_back(binary_bytes(report->memory.kv_bytes));
     }
   }
   return section;
@@ -61,7 +60,7 @@ int64_t constant_bytes(const Report& report, const std::string& op, Content cont
 std::vector<std::string> constant_ops(const Study& study) {
   std::vector<std::string> ops;
   for (const Point& point : study.points) {
-    for (const Report* report : {&point.base, &*point.other}) {
+    for (const Report* report : point.arms()) {
       for (const Finding& finding : report->findings) {
         if (finding.kind == FindingKind::constant_work && std::ranges::count(ops, finding.op) == 0)
           ops.push_back(finding.op);
@@ -79,7 +78,7 @@ std::vector<Row> transposed(const std::vector<Row>& table) {
   return columns;
 }
 
-// Exact differences, a column for each configuration. Rows where nothing changes are left out.
+// Differences, a column for each configuration. Rows where nothing changes are left out.
 Section changes(const Study& study) {
   const Point& first = study.points.front();
   Section section{
@@ -87,9 +86,10 @@ Section changes(const Study& study) {
       {{""}}};
   for (const Point& point : study.points)
     section.table[0].push_back(study.is_sweep() ? to_string(point.swept) : "change");
-  const auto add = [&](std::string label, const auto& figure) {
+  const auto add = [&](std::string label, const auto& figure, std::string (*text)(int64_t) = grouped) {
     Row row{std::move(label)};
-    for (const Point& point : study.points) row.push_back(change(figure(*point.other) - figure(point.base)));
+    for (const Point& point : study.points)
+      row.push_back(change(figure(*point.other) - figure(point.base), text));
     if (std::ranges::count(row, "0") < std::ssize(study.points)) section.table.push_back(std::move(row));
   };
   const std::pair<Content, const char*> contents[] = {{Content::weights, "weight-shaped"},
@@ -107,11 +107,11 @@ Section changes(const Study& study) {
           [&, kind = content](const Report& report) { return constant_bytes(report, op, kind); });
     }
   }
-  add("HBM bytes", [](const Report& report) { return report.step.hbm_bytes; });
   add("launches", [](const Report& report) { return report.step.launches; });
   add("resident bytes", [](const Report& report) { return report.memory.resident_bytes; });
   add("KV bytes held", [](const Report& report) { return report.memory.kv_bytes; });
-  Row& time = section.table.emplace_back(Row{"time (low to high)"});
+  add("HBM, estimated", [](const Report& report) { return report.step.hbm_bytes; }, decimal_bytes);
+  Row& time = section.table.emplace_back(Row{"time, estimated"});
   for (const Point& point : study.points)
     time.push_back(change(difference(point.other->step.time_us, point.base.step.time_us)));
   if (wide) section.table = transposed(section.table);
@@ -144,8 +144,7 @@ std::string finding_text(const Finding& finding) {
   const int64_t bytes = -finding.weight_bytes - finding.scale_bytes;
   return fmt::format("{} With {}: time {}, weights and scales {}, launches {}.", text,
                      finding.mend.empty() ? "that" : finding.mend, change(difference({}, finding.saves_us)),
-                     change(static_cast<double>(bytes), decimal_bytes(bytes)),
-                     change(-finding.launches_saved));
+                     change(bytes, decimal_bytes), change(-finding.launches_saved));
 }
 
 // Without those that `shown` has too.
@@ -214,23 +213,22 @@ Section explanation(const Report& report, const std::string& op, const std::stri
 }
 
 std::vector<std::string> notes(const Study& study) {
-  const Report& first = study.points.front().base;
-  std::vector<std::string> lines;
-  const auto same_checkpoint = [&](const Point& point) {
-    return point.base.checkpoint_bytes == first.checkpoint_bytes &&
-           (!point.other || point.other->checkpoint_bytes == first.checkpoint_bytes);
-  };
-  if (first.checkpoint_bytes > 0 && std::ranges::all_of(study.points, same_checkpoint)) {
-    lines.push_back(fmt::format("The checkpoint has {} B ({}).", grouped(first.checkpoint_bytes),
-                                binary_bytes(first.checkpoint_bytes)));
+  std::set<int64_t> checkpoints;
+  std::set<std::string_view> unmeasured;
+  for (const Point& point : study.points) {
+    for (const Report* report : point.arms()) {
+      checkpoints.insert(report->checkpoint_bytes);
+      if (!report->caches_measured) unmeasured.insert(*lookup(report->settings, "hardware"));
+    }
   }
-  const auto measured = [](const Point& point) {
-    return point.base.caches_measured && (!point.other || point.other->caches_measured);
-  };
-  lines.push_back(fmt::format(
-      "Requested and resident bytes follow from shapes. HBM bytes and times are estimates, from {}.",
-      std::ranges::all_of(study.points, measured) ? "a model fitted to this card's counters"
-                                                  : "a cache model that was not measured on this card"));
+  std::vector<std::string> lines;
+  if (const int64_t bytes = *checkpoints.begin(); checkpoints.size() == 1 && bytes > 0) {
+    lines.push_back(fmt::format("The checkpoint has {} B ({}).", grouped(bytes), binary_bytes(bytes)));
+  }
+  lines.emplace_back("Requested and resident bytes follow from shapes; HBM bytes and times are estimates.");
+  if (!unmeasured.empty()) {
+    lines.push_back(fmt::format("The cache model has not been measured on {}.", fmt::join(unmeasured, ", ")));
+  }
   lines.emplace_back(
       "Time covers the plan's kernels alone, without the host, prefill or badly tuned kernels: it is not "
       "TPOT.");
@@ -271,8 +269,7 @@ Document summarise(const Study& study, size_t max_ops) {
   sections.push_back(totals(study));
   if (study.is_sweep()) return document;
 
-  for (const Report* report : {&first.base, first.other ? &*first.other : nullptr}) {
-    if (report == nullptr) continue;
+  for (const Report* report : first.arms()) {
     const std::string suffix = first.other ? " with " + arm_label(study, *report) : "";
     if (!study.explain.empty()) {
       sections.push_back(explanation(*report, study.explain, suffix));

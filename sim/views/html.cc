@@ -36,6 +36,8 @@ struct Bar {
   std::string text;
 };
 
+using Figure = Bar (*)(const Cost&);
+
 Bar bytes_bar(int64_t bytes) {
   const auto value = static_cast<double>(bytes);
   return {{value, value, value}, decimal_bytes(bytes)};
@@ -53,7 +55,7 @@ struct Group {
 
 // Each group gets a bar for each of its arms and each of `figures`; `series` names them.
 std::string chart(std::string_view title, const Row& series, const std::vector<Group>& groups,
-                  std::initializer_list<Bar (*)(const Cost&)> figures) {
+                  std::initializer_list<Figure> figures) {
   double longest = 1e-9;
   std::vector<std::vector<Bar>> bars(groups.size());
   for (size_t i = 0; i < groups.size(); ++i) {
@@ -82,19 +84,19 @@ std::string chart(std::string_view title, const Row& series, const std::vector<G
   return html += "</div></figure>\n";
 }
 
-// The ops that request the most in either arm.
-std::vector<Group> op_groups(const Point& point) {
+// The ops with the longest bars in either arm.
+std::vector<Group> op_groups(const Point& point, Figure figure) {
   std::vector<Group> groups;
-  const size_t arms = point.other ? 2 : 1;
+  const size_t arms = point.arms().size();
   for (size_t arm = 0; arm < arms; ++arm) {
-    for (const OpCost& cost : (arm == 0 ? point.base : *point.other).ops) {
+    for (const OpCost& cost : point.arms()[arm]->ops) {
       const auto known = std::ranges::find(groups, cost.op, &Group::label);
       (known != groups.end() ? *known : groups.emplace_back(Group{cost.op, std::vector<Cost>(arms)}))
           .arms[arm] += cost;
     }
   }
-  std::ranges::stable_sort(groups, std::greater(), [](const Group& group) {
-    return std::max(group.arms.front().requested_bytes, group.arms.back().requested_bytes);
+  std::ranges::stable_sort(groups, std::greater(), [&](const Group& group) {
+    return std::max(figure(group.arms.front()).value.mid, figure(group.arms.back()).value.mid);
   });
   while (groups.size() > kChartedOps) {
     Group& rest = groups[groups.size() - 2];
@@ -119,16 +121,23 @@ std::vector<Group> sweep_groups(const Study& study) {
 
 std::string charts(const Study& study) {
   const Point& first = study.points.front();
-  const std::vector<Group> groups = study.is_sweep() ? sweep_groups(study) : op_groups(first);
-  std::string by = study.is_sweep() ? "a step" : "by op";
+  std::string by = study.is_sweep() ? "in a step" : "by op";
   if (study.points.size() > kChartedPoints)
     by += fmt::format(", {} of {} configurations", kChartedPoints, study.points.size());
-  const Row arms = first.other ? Row{arm_label(study, first.base), arm_label(study, *first.other)} : Row{};
   std::string html = "<div class=charts>\n";
-  html += first.other ? chart("Requested " + by, arms, groups, {requested_bar})
-                      : chart("Bytes " + by, {"requested", "HBM"}, groups, {requested_bar, hbm_bar});
-  html += chart("Time " + by, arms, groups, {time_bar});
-  if (first.other) html += chart("HBM bytes " + by, arms, groups, {hbm_bar});
+  const auto add = [&](std::string_view title, const Row& series, std::initializer_list<Figure> figures) {
+    const auto groups = study.is_sweep() ? sweep_groups(study) : op_groups(first, *figures.begin());
+    html += chart(fmt::format("{} {}", title, by), series, groups, figures);
+  };
+  if (first.other) {
+    const Row arms = {arm_label(study, first.base), arm_label(study, *first.other)};
+    add("Requested", arms, {requested_bar});
+    add("Time", arms, {time_bar});
+    add("HBM bytes", arms, {hbm_bar});
+  } else {
+    add("Bytes", {"requested", "HBM"}, {requested_bar, hbm_bar});
+    add("Time", {}, {time_bar});
+  }
   return html += "</div>\n";
 }
 
@@ -164,7 +173,7 @@ std::string to_html(const Study& study) {
     if (i < document.sections.size()) html += html_of(document.sections[i]);
   }
   html += "<footer>\n";
-  for (const std::string& note : document.notes) html += fmt::format("<p>{}</p>\n", note);
+  for (const std::string& note : document.notes) html += fmt::format("<p>{}</p>\n", escape_html(note));
   return html += "</footer>\n</html>\n";
 }
 

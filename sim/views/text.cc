@@ -1,5 +1,5 @@
 // The terminal, Markdown and CSV.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -78,7 +78,8 @@ std::string csv_cell(std::string_view raw) {
 
 std::string to_text(const Study& study) {
   const Document document = summarise(study, kShownOps);
-  std::string text = fmt::format("{}\n{}\n", printable(document.title), printable(document.subtitle));
+  std::string text = printable(document.title) + '\n';
+  if (!document.subtitle.empty()) text += printable(document.subtitle) + '\n';
   for (const Section& section : document.sections) {
     text += fmt::format("\n{}\n", printable(section.title));
     for (const Row& row : aligned(section, printable)) {
@@ -88,7 +89,7 @@ std::string to_text(const Study& study) {
     for (const std::string& item : section.items) text += wrapped(printable(item), "  - ");
   }
   text += '\n';
-  for (const std::string& note : document.notes) text += wrapped(note, "");
+  for (const std::string& note : document.notes) text += wrapped(printable(note), "");
   return text;
 }
 
@@ -110,12 +111,14 @@ std::string to_markdown(const Study& study) {
     for (const Row& row : table) text += fmt::format("| {} |\n", fmt::join(row, " | "));
     for (const std::string& item : section.items) text += fmt::format("- {}\n", escape_markdown(item));
   }
-  return text + fmt::format("\n{}\n", fmt::join(document.notes, "\n"));
+  text += '\n';
+  for (const std::string& note : document.notes) text += escape_markdown(note) + '\n';
+  return text;
 }
 
 std::string to_csv(const Study& study) {
   const Point& first = study.points.front();
-  const Settings& columns = first.other ? first.other->settings : first.base.settings;
+  const Settings& columns = first.arms().back()->settings;
   std::string text = first.other ? "subject,arm," : "subject,";
   for (const auto& column : columns) text += column.first + ',';
   text +=
