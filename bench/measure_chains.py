@@ -2,8 +2,8 @@
 
     python bench/measure_chains.py OUT.csv
 
-Needs PyTorch and Nsight Compute. A case is one CUDA graph: `layers` distinct [n, k] weights, each applied to m
-rows and then, if `other_n` is set, followed by a bf16 linear on a distinct [other_n, 4096] weight.
+Needs PyTorch and Nsight Compute. A case is one CUDA graph: `layers` distinct [n, k] weights, each applied to
+m rows and then, if `other_n` is set, followed by a bf16 linear on a distinct [other_n, 4096] weight.
 """
 
 import argparse
@@ -131,7 +131,9 @@ def counters(log: Path, seconds: float) -> list[list[int]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--seconds", type=float, default=600, help="leave out the cases that a pass has not reached by then")
+    parser.add_argument(
+        "--seconds", type=float, default=600, help="leave out the cases that a pass has not reached by then"
+    )
     parser.add_argument("--profiled", action="store_true", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.profiled:

@@ -1,6 +1,6 @@
 """Times `mxref sim` as a whole process.
 
-    python bench/sim_speed.py build/mxref
+python bench/sim_speed.py build/mxref
 """
 
 import os

@@ -92,6 +92,8 @@ struct Indexer {
   int64_t dim = 0;
   int64_t block = 1;       // Rows that are picked together.
   int64_t candidates = 0;  // If set, only this many rows need a score.
+
+  friend bool operator==(const Indexer&, const Indexer&) = default;
 };
 
 // A layer attends to a window of its own, to a cache of the whole context, or to both.
@@ -108,6 +110,8 @@ struct Attention {
       false;          // The long cache and its index keys are those of the last layer that has its own.
   int64_t top_k = 0;  // Rows read of the long cache, as the last indexer picked them; 0 for all.
   std::optional<Indexer> indexer;
+
+  friend bool operator==(const Attention&, const Attention&) = default;
 };
 
 struct Layer {

@@ -87,7 +87,7 @@ std::string posix_of_regex(const JsonValue& entry, std::string_view pattern) {
                (c == '(' && (next == '?' || next == ')')) || (c == ')' && (next == '+' || next == '*'))) {
       entry.refuse(
           "a pattern without counts, repeated groups, look-around or escapes other than \\d and \\.");
-    } else if (!(c == '^' && i == 0)) {
+    } else if (c != '^' || i > 0) {
       posix += c;
     }
   }

@@ -43,6 +43,15 @@ Plan hoisted(const Plan& plan, const std::vector<bool>& constant) {
   return rest;
 }
 
+// Mends that leave each other's ops alone are tried together, which saves planning the step for each.
+enum class Trial : uint8_t { none, one_op, all_linears, sharding };
+
+Trial trial_of(const Finding& hint) {
+  if (hint.kind == FindingKind::constant_work) return Trial::none;
+  if (hint.kind == FindingKind::replicated) return Trial::sharding;
+  return hint.mend.starts_with("mxfp8") ? Trial::all_linears : Trial::one_op;
+}
+
 class Analyst {
  public:
   Analyst(const Planner& planner, const Workload& workload, const Engine& engine, const Hardware& card)
@@ -55,8 +64,7 @@ class Analyst {
 
   Analysis run() && {
     find_constant_work();
-    price({FindingKind::off_fast_path, FindingKind::padding});
-    price({FindingKind::replicated});
+    for (const Trial trial : {Trial::one_op, Trial::all_linears, Trial::sharding}) price(trial);
     std::ranges::stable_sort(findings_, std::greater(),
                              [](const Finding& finding) { return finding.saves_us.mid; });
     if (!fits(replay_)) findings_.insert(findings_.begin(), misfit());
@@ -105,14 +113,14 @@ class Analyst {
     }
   }
 
-  // Plans the step again with the mends of these kinds, and gives each hint what its own op gains.
-  void price(std::initializer_list<FindingKind> kinds) {
+  // Plans the step again with the mends of one trial, and gives each hint what its own op gains.
+  void price(Trial trial) {
     std::vector<Finding> hints;
     Engine engine = engine_;
     for (const Finding& hint : planned_.hints) {
-      if (std::ranges::count(kinds, hint.kind) == 0) continue;
+      if (trial_of(hint) != trial) continue;
       Finding& finding = hints.emplace_back(hint);
-      if (!card_.mx && hint.mend.starts_with("mxfp8")) {
+      if (trial == Trial::all_linears && !card_.mx) {
         finding.mend.clear();
         finding.detail += "; this card has no scaled matrix instruction";
         continue;
