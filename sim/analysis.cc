@@ -65,8 +65,9 @@ class Analyst {
   Analysis run() && {
     find_constant_work();
     for (const Trial trial : {Trial::one_op, Trial::all_linears, Trial::sharding}) price(trial);
-    std::ranges::stable_sort(findings_, std::greater(),
-                             [](const Finding& finding) { return finding.saves_us.mid; });
+    std::ranges::sort(findings_, {}, [](const Finding& finding) {
+      return std::tuple(-finding.saves_us.mid, finding.kind, std::string_view(finding.op));
+    });
     if (!fits(replay_)) findings_.insert(findings_.begin(), misfit());
     return {std::move(planned_.plan), std::move(replay_), std::move(findings_)};
   }

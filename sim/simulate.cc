@@ -178,7 +178,9 @@ Report report_on(Setup setup, bool in_detail) {
     const Cost& cost = analysis->replay.ops[op];
     if (cost.launches > 0) report.ops.push_back({cost, analysis->plan.ops[op]});
   }
-  std::ranges::stable_sort(report.ops, std::greater(), [](const Cost& cost) { return cost.time_us.mid; });
+  std::ranges::sort(report.ops, {}, [](const OpCost& cost) {
+    return std::pair(-cost.time_us.mid, std::string_view(cost.op));
+  });
   if (analysis->plan.title.empty()) {
     Settings of_plan = report.settings;
     std::erase_if(of_plan, [](const auto& setting) { return setting.first == "hardware"; });

@@ -95,8 +95,10 @@ std::vector<Group> op_groups(const Point& point, Figure figure) {
           .arms[arm] += cost;
     }
   }
-  std::ranges::stable_sort(groups, std::greater(), [&](const Group& group) {
-    return std::max(figure(group.arms.front()).value.mid, figure(group.arms.back()).value.mid);
+  std::ranges::sort(groups, {}, [&](const Group& group) {
+    const double longest =
+        std::max(figure(group.arms.front()).value.mid, figure(group.arms.back()).value.mid);
+    return std::pair(-longest, std::string_view(group.label));
   });
   while (groups.size() > kChartedOps) {
     Group& rest = groups[groups.size() - 2];

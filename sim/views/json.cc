@@ -80,6 +80,7 @@ Json json_of(const Kernel& kernel, const Plan& plan, const std::vector<std::stri
 // The planner gives many buffers the same name; a file tells them apart by number.
 std::vector<std::string> unique_names(const Plan& plan) {
   std::vector<std::string> names;
+  names.reserve(plan.buffers.size());
   for (const Buffer& buffer : plan.buffers) names.push_back(buffer.name);
   std::vector<std::string> sorted = names;
   std::ranges::sort(sorted);
