@@ -14,17 +14,28 @@ void require_hardware_target(Target target) {
   if (target == Target::exact) fail("the target exact is computed on the CPU only; leave out --device");
 }
 
+// Faulting a large output in takes as long as the kernels do, so it is done while they run.
+void map_pages(std::span<uint8_t> memory) {
+  constexpr int64_t kChunk = 2 << 20;
+  parallel_for("dot", std::ssize(memory) / kChunk, [&](int64_t chunk, int) {
+    for (int64_t at = 0; at < kChunk; at += 4096) memory[chunk * kChunk + at] = 0;
+  });
+}
+
 // One matrix of a batch, copied to the device.
 class Operand {
  public:
-  Operand(Device& device, const MatrixView& host) : view_(host) {
+  Operand(Device& device, const MatrixView& host, const Arithmetic& how)
+      : view_(host), terms_(device, DType::u32, {host.cols, host.rows}) {
     const int64_t scale_count = host.scale_rows() * host.scale_cols();
     view_.codes = copy(device, host.codes, host.rows * host.row_bytes());
     view_.e8m0_scales = copy(device, host.e8m0_scales, scale_count);
     view_.f32_scales = copy(device, host.f32_scales, scale_count);
+    launch_each(device, Kernel::model_decode, terms_.size(), kernels::DecodeTerms{terms(), view_, how});
   }
 
   const MatrixView& view() const { return view_; }
+  uint32_t* terms() const { return terms_.data<uint32_t>(); }
 
  private:
   template <class T>
@@ -36,6 +47,7 @@ class Operand {
   }
 
   MatrixView view_;
+  DeviceTensor terms_;
   std::vector<std::shared_ptr<uint8_t>> memory_;
 };
 
@@ -43,12 +55,15 @@ class Operand {
 struct MatrixUnit {
   Device& device;
   const Arithmetic& how;
-  const MatrixView& a;
-  const MatrixView& b;
+  const Operand& a;
+  const Operand& b;
   std::function<void(int64_t k_count)> on_progress;
+  const ModelPasses::Operands operands = {how, a.view(), b.view()};
+  const DeviceTensor device_operands = {device,
+                                        Tensor::of(DType::u8, {sizeof(operands)}, std::vector{operands})};
 
   DeviceTensor zero() const {
-    DeviceTensor sums(device, DType::f32, {a.rows, b.rows});
+    DeviceTensor sums(device, DType::f32, {a.view().rows, b.view().rows});
     device.fill(sums.data(), 0, sums.size() * sizeof(float));
     return sums;
   }
@@ -64,18 +79,21 @@ struct MatrixUnit {
 
   void add_scaled_tile(const DeviceTensor& sums, const DeviceTensor& dots, int64_t k) const {
     launch_each(device, Kernel::model_add_scaled, sums.size(),
-                kernels::AddScaledTile{sums.data<float>(), dots.data<float>(), a, b, how, k});
+                kernels::AddScaledTile{sums.data<float>(), dots.data<float>(), a.view(), b.view(), how, k});
   }
 
   // In launches of a fraction of a second.
   void passes(const DeviceTensor& sums, int64_t begin, int64_t end) const {
     constexpr int64_t kProductsPerLaunch = int64_t{1} << 38;
     const int64_t step = round_up(ceil_div(kProductsPerLaunch, sums.size()), kBlock);
-    const int64_t blocks = ceil_div(a.rows, ModelPasses::kRows) * ceil_div(b.rows, ModelPasses::kThreads);
+    const int64_t blocks =
+        ceil_div(a.view().rows, ModelPasses::kRows) * ceil_div(b.view().rows, ModelPasses::kThreads);
     for (int64_t k = begin, next = 0; k < end; k = next) {
       next = std::min(k + step, end);
-      launch(device, Kernel::model_passes, blocks, ModelPasses::Args{sums.data<float>(), a, b, how, k, next});
-      device.download({}, nullptr);  // Waits.
+      device.download({}, nullptr);  // Waits for the launch before.
+      launch(device, Kernel::model_passes, blocks,
+             ModelPasses::Args{sums.data<float>(), a.terms(), b.terms(), k, next,
+                               device_operands.data<ModelPasses::Operands>()});
       on_progress(next - k);
     }
   }
@@ -110,10 +128,9 @@ Tensor dot_on_device(Device& device, const DotInputs& inputs, const DotOptions& 
   int64_t done = 0;
   std::optional<Operand> b;
   for (int64_t i = 0; i < out.batch(); ++i) {
-    const Operand a(device, inputs.a.matrix(i));
-    if (i < inputs.b.batch()) b.emplace(device, inputs.b.matrix(i));
-    const MatrixUnit unit{device, how, a.view(), b->view(),
-                          [&](int64_t k_count) { progress.report(done += k_count); }};
+    const Operand a(device, inputs.a.matrix(i), how);
+    if (i < inputs.b.batch()) b.emplace(device, inputs.b.matrix(i), how);
+    const MatrixUnit unit{device, how, a, *b, [&](int64_t k_count) { progress.report(done += k_count); }};
     DeviceTensor sums = unit.zero();
     if (acc)
       device.upload(sums.data(), acc->view().subspan(i * count * sizeof(float), count * sizeof(float)));
@@ -122,7 +139,9 @@ Tensor dot_on_device(Device& device, const DotInputs& inputs, const DotOptions& 
                 kernels::FinishOutputs{codes.data(), sums.data<float>(), bias ? bias->data<float>() : nullptr,
                                        out.cols(), how});
     const int64_t bytes = count * size_of(out.dtype());
-    device.download(out.edit().subspan(i * bytes, bytes), codes.data());
+    const std::span<uint8_t> to = out.edit().subspan(i * bytes, bytes);
+    map_pages(to);
+    device.download(to, codes.data());
   }
   return out;
 }

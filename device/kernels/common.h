@@ -52,33 +52,71 @@ struct TileOrigin {
   }
 };
 
-// Rounds a sum to the output's format. Every NaN becomes `nan`, which is the matrix unit's own.
-MXREF_DEVICE void store_output(const GemmArgs& args, int m, int n, float sum, uint32_t nan) {
-  const int64_t index = int64_t{m} * args.w.rows + n;
-  const uint32_t bits = bits_of(sum);
+// Rounds the sums of columns n to n + 3 to the output's format, and stores those that exist. `n` is a
+// multiple of 4. Every NaN becomes `nan`, which is the matrix unit's own.
+MXREF_DEVICE void store_outputs(const GemmArgs& args, int m, int n, const Floats<4>& sums, uint32_t nan) {
+  const auto write = [&]<class Code>(Code* out, const auto& round) {
+    wave::Pack<Code, 4> codes;
+    MXREF_UNROLL
+    for (int i = 0; i < 4; ++i)
+      codes[i] = (sums[i] == sums[i] ? round(bits_of(sums[i])) : nan) >> (32 - 8 * sizeof(Code));
+    out += int64_t{m} * args.w.rows + n;
+    if (args.w.rows % 4 == 0) return store(out, codes);
+    MXREF_UNROLL
+    for (int i = 0; i < 4; ++i) {
+      if (n + i < args.w.rows) out[i] = codes[i];
+    }
+  };
+  if (m >= args.x.rows || n >= args.w.rows) return;
   if (args.out_format == Format::f32) {
-    static_cast<uint32_t*>(args.out)[index] = sum == sum ? bits : nan;
+    write(static_cast<uint32_t*>(args.out), [](uint32_t bits) { return bits; });
   } else {
-    static_cast<uint16_t*>(args.out)[index] = (sum == sum ? bits + 0x7FFF + (bits >> 16 & 1) : nan) >> 16;
+    write(static_cast<uint16_t*>(args.out), [](uint32_t bits) { return bits + 0x7FFF + (bits >> 16 & 1); });
   }
 }
 
-// The block's threads start to copy the first `rows` x `bytes` of a tile of kRows x kBytes, in 16-byte
-// pieces.
-template <int kThreads, int kBytes, int kRows, int kPitch>
-MXREF_DEVICE void copy_tile(uint8_t (&to)[kRows][kPitch], const uint8_t* from, int64_t from_pitch, int rows,
-                            int bytes) {
-  constexpr int kPieces = kBytes / 16;
-  constexpr int kRowsAtOnce = kThreads / kPieces;
-  static_assert(kThreads % kPieces == 0);
-  const int first_row = wave::thread_index() / kPieces;
-  const int offset = wave::thread_index() % kPieces * 16;
-  const int end_row = offset < bytes ? smaller(rows, kRows) : 0;
-  MXREF_UNROLL
-  for (int step = 0; step < kRows; step += kRowsAtOnce) {
-    const int row = first_row + step;
-    if (row < end_row) wave::copy_piece(&to[row][offset], from + row * from_pitch + offset);
+// One thread's part in copying a matrix to shared memory, in tiles of kRows x kBytes from left to right.
+// Its pieces lie along a row where they can, since those addresses differ by constants.
+template <int kThreads, int kRows, int kBytes>
+class TileCopier {
+ public:
+  // `from` is the first tile's corner, in a matrix of `pitch` bytes a row. Rows from `rows` on are left out.
+  MXREF_DEVICE TileCopier(const uint8_t* from, int pitch, int rows)
+      : row_(wave::thread_index() / kThreadsPerRow),
+        offset_(wave::thread_index() % kThreadsPerRow * 16),
+        rows_left_(smaller(rows, kRows) - row_),
+        bytes_left_(pitch - offset_),
+        row_step_(int64_t{pitch} * kRowsAtOnce),
+        from_(from + int64_t{pitch} * row_ + offset_) {}
+
+  template <int kPitch>
+  MXREF_DEVICE void start_next(uint8_t (&tile)[kRows][kPitch]) {
+    uint8_t* const to = &tile[0][0] + (row_ * kPitch + offset_);
+    const uint8_t* from = from_;
+    MXREF_UNROLL
+    for (int row = 0; row < kRows; row += kRowsAtOnce, from += row_step_) {
+      const int bytes = row < rows_left_ ? bytes_left_ : 0;
+      MXREF_UNROLL
+      for (int at = 0; at < kBytes; at += kThreadsPerRow * 16) {
+        wave::copy_piece(to + row * kPitch + at, from + at, at < bytes);
+      }
+    }
+    from_ += kBytes;
+    bytes_left_ -= kBytes;
   }
-}
+
+ private:
+  // At least a cache line, and at most a row.
+  static constexpr int kThreadsPerRow = smaller(1 << floor_log2(larger(kThreads / kRows, 8)), kBytes / 16);
+  static constexpr int kRowsAtOnce = kThreads / kThreadsPerRow;
+  static_assert(kThreads % kThreadsPerRow == 0 && kBytes % (16 * kThreadsPerRow) == 0);
+
+  int row_;
+  int offset_;
+  int rows_left_;
+  int bytes_left_;
+  int64_t row_step_;
+  const uint8_t* from_;
+};
 
 }  // namespace mxref::kernels

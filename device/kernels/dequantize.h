@@ -70,8 +70,8 @@ struct Dequantize {
     const int64_t count = int64_t{in.rows} * in.cols;
     const int64_t first = int64_t{wave::block_index()} * kElementsPerBlock + wave::thread_index() * kPiece;
     const bool scale_per_block = in.row_shift == 0 && 1 << in.col_shift == kBlock;
-    const int64_t line = first + wave::thread_index() * (128 - kPiece);
-    if (wave::thread_index() < kElementsPerBlock / 128 && line < count) wave::prefetch(in.codes + line);
+    if (wave::thread_index() == 0)
+      wave::prefetch(in.codes + first, count - first < kElementsPerBlock ? count - first : kElementsPerBlock);
     wave::await_earlier_kernels();
 
     Words<2> codes[kPieces] = {};

@@ -21,6 +21,45 @@ struct LinearTiling {
   constexpr Order order() const { return {.tile = tile_k, .panels = panels}; }
 };
 
+// TileCopier's counterpart for kCols scales of each row. Since a row need not start on a word, it copies the
+// words that cover them.
+template <int kThreads, int kRows, int kCols>
+class ScaleCopier {
+ public:
+  MXREF_DEVICE ScaleCopier(const Matrix& matrix, int first_row) {
+    MXREF_UNROLL
+    for (int i = 0; i < kCopies; ++i) {
+      const int word = i * kThreads + wave::thread_index();
+      const int row = first_row + word / kWords;
+      const int64_t start = matrix.scale_index(row, 0);
+      const int offset = word % kWords * 4 - static_cast<int>(start & 3);
+      from_[i] = matrix.scales + start + offset;
+      bytes_left_[i] = word < kRows * kWords && row < matrix.rows ? matrix.scale_cols - offset : 0;
+    }
+  }
+
+  // Where a row's first scale lands.
+  static MXREF_DEVICE int place(const Matrix& matrix, int first_row, int row) {
+    return row * 4 * kWords + static_cast<int>(matrix.scale_index(first_row + row, 0) & 3);
+  }
+
+  MXREF_DEVICE void start_next(uint8_t (&to)[kRows * (kCols + 4)]) {
+    MXREF_UNROLL
+    for (int i = 0; i < kCopies; ++i) {
+      wave::copy_word(to + 4 * (i * kThreads + wave::thread_index()), from_[i], smaller(bytes_left_[i], 4));
+      from_[i] += kCols;
+      bytes_left_[i] -= kCols;
+    }
+  }
+
+ private:
+  static constexpr int kWords = kCols / 4 + 1;
+  static constexpr int kCopies = (kRows * kWords + kThreads - 1) / kThreads;
+
+  const uint8_t* from_[kCopies];
+  int bytes_left_[kCopies];
+};
+
 template <LinearTiling kTiling, Format kWeight>
 struct LinearGemm {
   using Args = GemmArgs;
@@ -31,7 +70,6 @@ struct LinearGemm {
   static constexpr int kN = kTiling.n;
   static constexpr int kM = kTiling.m;
   static constexpr int kStageK = kTiling.panels * kTiling.tile_k;
-  static constexpr int kScaleWords = kStageK / kBlock / 4 + 1;  // A row's scales need not start on a word.
   static constexpr int kWaves = kTiling.row_groups * kTiling.panels;
   static constexpr int kThreads = kWaves * wave::kLanes;
   static constexpr int kWaveN = kN / kTiling.row_groups;
@@ -44,7 +82,7 @@ struct LinearGemm {
   struct alignas(16) Stage {
     uint8_t w[kN][(kStageK + 16) * kWeightBytes];
     uint8_t x[kM][(kStageK + 16) * 2];
-    uint8_t scales[kN][4 * kScaleWords];
+    uint8_t scales[kN * (kStageK / kBlock + 4)];
   };
   static constexpr int kStages = smaller(kTiling.stages, (160 << 10) / sizeof(Stage));  // gfx950's limit.
   static_assert(kStages >= 2);
@@ -72,94 +110,90 @@ struct LinearGemm {
   const int lane = wave::thread_index() % wave::kLanes;
   const int panel = wave::thread_index() / wave::kLanes / kTiling.row_groups;
   const int wave_n = wave::thread_index() / wave::kLanes % kTiling.row_groups * kWaveN;
-  const int64_t w_pitch = int64_t{k_count} * kWeightBytes;
-  const int64_t x_pitch = int64_t{k_count} * 2;
-  const uint8_t* const w = args.w.codes + origin.n * w_pitch;
-  const uint8_t* const x = args.x.codes + origin.m * x_pitch;
+  const int slab_row = Mma::slab_row(lane);
+  const int lane_k = panel * kTiling.tile_k + Mma::slab_k(lane);
+  const uint8_t* const w = args.w.codes + int64_t{origin.n} * k_count * kWeightBytes;
+  // What lies past the last row or the last k is not copied: no output that is stored depends on it.
+  TileCopier<kThreads, kN, kStageK * kWeightBytes> w_copier{w, k_count * kWeightBytes, rows_n};
+  TileCopier<kThreads, kM, kStageK * 2> x_copier{args.x.codes + int64_t{origin.m} * k_count * 2, k_count * 2,
+                                                 rows_m};
+  ScaleCopier<kThreads, kN, kStageK / kBlock> scale_copier{args.w, origin.n};
   const ScalePairs scale_pair{args.scale_decode};
   Floats<4> sums[kTilesN][kTilesM] = {};
 
   MXREF_DEVICE void prefetch_weights() const {
-    const int bytes = smaller(k_count * kWeightBytes, kTiling.prefetch_k);
-    for (int row = wave::thread_index() / 8; row < rows_n; row += kThreads / 8) {
+    if (lane != 0 || kTiling.prefetch_k == 0) return;
+    const int pitch = k_count * kWeightBytes;
+    if (pitch <= kTiling.prefetch_k) {
+      if (wave::thread_index() == 0) wave::prefetch(w, rows_n * pitch);
+    } else {
       MXREF_NO_UNROLL
-      for (int at = wave::thread_index() % 8 * 128; at < bytes; at += 8 * 128) {
-        wave::prefetch(w + row * w_pitch + at);
+      for (int row = wave::thread_index() / wave::kLanes; row < rows_n; row += kWaves) {
+        wave::prefetch(w + int64_t{row} * pitch, kTiling.prefetch_k);
       }
-      if (kFused && wave::thread_index() % 8 == 0) {
-        wave::prefetch(args.w.scales + args.w.scale_index(origin.n + row, 0));
-      }
+    }
+    if (kFused && wave::thread_index() == kThreads - wave::kLanes) {
+      const int64_t begin = args.w.scale_index(origin.n, 0) & ~int64_t{15};
+      const int64_t end = args.w.scale_index(origin.n + rows_n - 1, k_count) & ~int64_t{15};
+      if (begin < end) wave::prefetch(args.w.scales + begin, end - begin);
     }
   }
 
-  // What lies past the last row or the last k is not copied: no output that is stored depends on it.
-  MXREF_DEVICE void start_copy(Stage& stage, int k) const {
-    const int depth = k_count - k;
-    if (depth > 0) {
-      copy_tile<kThreads, kStageK * kWeightBytes>(stage.w, w + k * kWeightBytes, w_pitch, rows_n,
-                                                  depth * kWeightBytes);
-      copy_tile<kThreads, kStageK * 2>(stage.x, x + k * 2, x_pitch, rows_m, depth * 2);
-      if constexpr (kFused) start_scale_copy(stage, k);
-    }
-    wave::commit_copies();
-  }
-
-  MXREF_DEVICE void start_scale_copy(Stage& stage, int k) const {
-    const int64_t end = args.w.scale_index(args.w.rows - 1, 0) + args.w.scale_cols;
-    MXREF_UNROLL
-    for (int step = 0; step < kN * kScaleWords; step += kThreads) {
-      const int row = (step + wave::thread_index()) / kScaleWords;
-      const int offset = (step + wave::thread_index()) % kScaleWords * 4;
-      const int64_t at = (args.w.scale_index(origin.n + row, 0) & ~int64_t{3}) + offset + k / kBlock;
-      if (row < rows_n && at < end) {
-        wave::copy_word(&stage.scales[row][offset], args.w.scales + at, end - at < 4 ? end - at : 4);
-      }
-    }
+  MXREF_DEVICE void start_copy(Stage& stage) {
+    if constexpr (kFused) scale_copier.start_next(stage.scales);
+    w_copier.start_next(stage.w);
+    x_copier.start_next(stage.x);
   }
 
   MXREF_DEVICE void multiply() {
     MXREF_UNROLL
-    for (int i = 0; i < kStages - 1; ++i) start_copy(shared.stages[i], i * kStageK);
-    int current = 0;
-    int vacant = kStages - 1;
+    for (int i = 0; i < kStages - 1; ++i) {
+      if (i == 0 || i * kStageK < k_count) start_copy(shared.stages[i]);
+      wave::commit_copies();
+    }
+    int scale_offsets[kWeightSlabs];
+    MXREF_UNROLL
+    for (int slab = 0; slab < kWeightSlabs; ++slab) {
+      scale_offsets[slab] = scale_copier.place(args.w, origin.n, wave_n + slab * Mma::kSlabRows + slab_row) +
+                            panel * kTiling.tile_k / kBlock;
+    }
+    Stage* current = shared.stages;
+    Stage* vacant = shared.stages + kStages - 1;
     MXREF_NO_UNROLL
-    for (int k = 0; k < k_count; k += kStageK) {
+    for (int k_left = k_count; k_left > 0; k_left -= kStageK) {
       wave::await_copies<kStages - 2>();
       wave::barrier();
-      start_copy(shared.stages[vacant], k + (kStages - 1) * kStageK);
-      const int first = panel * kTiling.tile_k;
-      const int depth = k_count - k - first;
-      if (depth >= kTiling.tile_k) {
+      if (k_left > (kStages - 1) * kStageK) start_copy(*vacant);
+      wave::commit_copies();
+      const int blocks = (k_left - panel * kTiling.tile_k) >> 5;
+      if (blocks >= kTiling.tile_k / kBlock) {
         MXREF_UNROLL
-        for (int i = 0; i < kTiling.tile_k; i += kBlock) multiply_block(shared.stages[current], first + i);
+        for (int i = 0; i < kTiling.tile_k / kBlock; ++i) multiply_block(*current, i, scale_offsets);
       } else if constexpr (kTiling.tile_k > kBlock) {
         MXREF_NO_UNROLL
-        for (int i = 0; i < depth; i += kBlock) multiply_block(shared.stages[current], first + i);
+        for (int i = 0; i < blocks; ++i) multiply_block(*current, i, scale_offsets);
       }
       vacant = current;
-      current = current + 1 == kStages ? 0 : current + 1;
+      current = current == shared.stages + kStages - 1 ? shared.stages : current + 1;
     }
   }
 
-  // The 32 k from `first` on, counted within the stage.
-  MXREF_DEVICE void multiply_block(const Stage& stage, int first) {
-    const int slab_row = Mma::slab_row(lane);
+  // 32 k of this wave's tile.
+  MXREF_DEVICE void multiply_block(const Stage& stage, int block, const int* scale_offsets) {
+    const uint8_t* const w_lane = &stage.w[wave_n + slab_row][lane_k * kWeightBytes];
+    const uint8_t* const x_lane = &stage.x[slab_row % kM][lane_k * 2];
     uint32_t scales[kWeightSlabs] = {};
-    if constexpr (kFused) {
-      MXREF_UNROLL
-      for (int slab = 0; slab < kWeightSlabs; ++slab) {
-        const int row = wave_n + slab * Mma::kSlabRows + slab_row;
-        const auto skew = static_cast<int>(args.w.scale_index(origin.n + row, 0) & 3);
-        scales[slab] = scale_pair(stage.scales[row][skew + first / kBlock]);
-      }
+    MXREF_UNROLL
+    for (int slab = 0; kFused && slab < kWeightSlabs; ++slab) {
+      scales[slab] = scale_pair((stage.scales + scale_offsets[slab])[block]);
     }
     MXREF_UNROLL
     for (int step = 0; step < kBlock; step += Mma::kDepth) {
-      const int k = first + step + Mma::slab_k(lane);
+      const int k = block * kBlock + step;
       Mma::Slab a[kWeightSlabs];
       MXREF_UNROLL
       for (int slab = 0; slab < kWeightSlabs; ++slab) {
-        const uint8_t* at = &stage.w[wave_n + slab * Mma::kSlabRows + slab_row][k * kWeightBytes];
+        const uint8_t* at = w_lane + slab * Mma::kSlabRows * sizeof(stage.w[0]) + k * kWeightBytes;
         if constexpr (kFused) {
           a[slab] = widen(load<Words<Mma::kLaneDepth / 4>>(at), scales[slab]);
         } else {
@@ -168,7 +202,7 @@ struct LinearGemm {
       }
       MXREF_UNROLL
       for (int j = 0; j < kTilesM; ++j) {
-        const auto b = load<Mma::Slab>(&stage.x[j * Mma::kSlabRows + slab_row % kM][k * 2]);
+        const auto b = load<Mma::Slab>(x_lane + j * Mma::kSlabRows * sizeof(stage.x[0]) + k * 2);
         MXREF_UNROLL
         for (int i = 0; i < kTilesN; ++i) Mma::multiply_add(&a[i * 16 / Mma::kSlabRows], b, sums[i][j]);
       }
@@ -187,15 +221,18 @@ struct LinearGemm {
       }
     }
     wave::barrier();
-    MXREF_UNROLL
-    for (int step = 0; step < kM * kN; step += kThreads) {
-      const int m = (step + wave::thread_index()) / kN;
-      const int n = (step + wave::thread_index()) % kN;
-      if (m >= rows_m || n >= rows_n) continue;
-      float sum = shared.panel_sums[0][m][n];
+    MXREF_NO_UNROLL
+    for (int at = 4 * wave::thread_index(); at < rows_m * kN; at += 4 * kThreads) {
+      const int m = at / kN;
+      const int n = at % kN;
+      auto total = load<Floats<4>>(&shared.panel_sums[0][m][n]);
       MXREF_UNROLL
-      for (int p = 1; p < kTiling.panels; ++p) sum += shared.panel_sums[p][m][n];
-      store_output(args, origin.m + m, origin.n + n, sum, Mma::kNan);
+      for (int p = 1; p < kTiling.panels; ++p) {
+        const auto part = load<Floats<4>>(&shared.panel_sums[p][m][n]);
+        MXREF_UNROLL
+        for (int i = 0; i < 4; ++i) total[i] += part[i];
+      }
+      store_outputs(args, origin.m + m, origin.n + n, total, Mma::kNan);
     }
   }
 };

@@ -22,6 +22,7 @@
   X(scaled_gemm_fp4_32,  ScaledGemm<kScaled32, Format::e2m1, ScaledBy::instruction>) \
   X(block_gemm_16,       ScaledGemm<kScaled16, Format::e4m3, ScaledBy::software>) \
   X(block_gemm_32,       ScaledGemm<kScaled32, Format::e4m3, ScaledBy::software>) \
+  X(model_decode,        Elementwise<DecodeTerms>) \
   X(model_passes,        ModelPasses) \
   X(model_add,           Elementwise<AddSums>) \
   X(model_add_scaled,    Elementwise<AddScaledTile>) \

@@ -7,43 +7,46 @@
 
 namespace mxref::kernels {
 
+// A matrix as it enters the unit: packed Terms, transposed to [K, rows].
+struct DecodeTerms {
+  uint32_t* out;
+  MatrixView in;
+  Arithmetic how;
+  MXREF_DEVICE void operator()(int64_t i) const {
+    const int64_t row = i % in.rows;
+    const int64_t k = i / in.rows;
+    const E8m0 scale = how.scales == Arithmetic::Scales::in_unit ? in.scale_byte(row, k) : E8m0::one;
+    out[i] =
+        pack(to_term(unit_input(how, in.format, in.code(row, k), operand_scale(how, in, row, k)), scale));
+  }
+};
+
 // ScalarUnit::passes over [begin, end), for all outputs. A thread takes one row of b and kRows of a.
 struct ModelPasses {
-  struct Args {
-    float* sums;
+  struct Operands {
+    Arithmetic how;
     MatrixView a;
     MatrixView b;
-    Arithmetic how;
+  };
+  struct Args {
+    float* sums;
+    const uint32_t* a_terms;
+    const uint32_t* b_terms;
     int64_t begin;
     int64_t end;
+    const Operands* operands;
   };
   static constexpr int kThreads = 128;
   static constexpr int kRows = 32;
   struct alignas(16) Shared {
-    Term a[kRows][kBlock];
-    Term b[kBlock][kThreads];
+    Term a[kRows][kBlock + 2];
     float c[kRows][kThreads];
   };
   static constexpr int threads(int /*lanes*/) { return kThreads; }
 
-  // Decodes kCount elements from (row, k) on, which share a scale.
-  template <int kCount, int kStride>
-  static MXREF_DEVICE void decode_terms(const Arithmetic& how, const MatrixView& matrix, int64_t row,
-                                        int64_t k, Term* terms) {
-    const float factor = operand_scale(how, matrix, row, k);
-    const E8m0 scale = how.scales == Arithmetic::Scales::in_unit ? matrix.scale_byte(row, k) : E8m0::one;
-    MXREF_NO_UNROLL
-    for (int i = 0; i < kCount; ++i) {
-      terms[i * kStride] = to_term(unit_input(how, matrix.format, matrix.code(row, k + i), factor), scale);
-    }
-  }
-
-  // Adds the block of k in shared memory. Returns a bit for each row of a that it had to leave as it was.
+  // Adds a block of k. Returns a bit for each row of a that it had to leave as it was.
   template <class Pass>
-  static MXREF_DEVICE uint32_t add_block(Shared& shared, int rows) {
-    Term b[kBlock];
-    MXREF_UNROLL
-    for (int k = 0; k < kBlock; ++k) b[k] = shared.b[k][wave::thread_index()];
+  static MXREF_DEVICE uint32_t add_block(Shared& shared, const Term* b, int rows) {
     uint32_t left = 0;
     MXREF_NO_UNROLL
     for (int row = 0; row < rows; ++row) {
@@ -58,21 +61,28 @@ struct ModelPasses {
   }
 
   // The units differ in their products a pass and their kept bits.
-  static MXREF_DEVICE uint32_t add_block(const Arithmetic& how, Shared& shared, int rows) {
+  static MXREF_DEVICE uint32_t add_block(const Arithmetic& how, Shared& shared, const Term* b, int rows) {
     if (how.family == Arithmetic::Family::hopper) {
       return how.products() == sm90_fp8_unit().products
-                 ? add_block<HopperPass<sm90_fp8_unit()>>(shared, rows)
-                 : add_block<HopperPass<sm90_16bit_unit()>>(shared, rows);
+                 ? add_block<HopperPass<sm90_fp8_unit()>>(shared, b, rows)
+                 : add_block<HopperPass<sm90_16bit_unit()>>(shared, b, rows);
     }
     constexpr CdnaUnit kNarrow = gfx950_unit(Format::e2m1, Format::e2m1);
-    if (how.cdna.interleaved) return add_block<CdnaPass<gfx942_fp8_unit()>>(shared, rows);
-    if (how.cdna.groups == 1) return add_block<CdnaPass<cdna_16bit_unit()>>(shared, rows);
-    if (how.cdna.groups == kNarrow.groups) return add_block<CdnaPass<kNarrow>>(shared, rows);
-    return add_block<CdnaPass<gfx950_unit(Format::e4m3, Format::e4m3)>>(shared, rows);
+    if (how.cdna.interleaved) return add_block<CdnaPass<gfx942_fp8_unit()>>(shared, b, rows);
+    if (how.cdna.groups == 1) return add_block<CdnaPass<cdna_16bit_unit()>>(shared, b, rows);
+    if (how.cdna.groups == kNarrow.groups) return add_block<CdnaPass<kNarrow>>(shared, b, rows);
+    return add_block<CdnaPass<gfx950_unit(Format::e4m3, Format::e4m3)>>(shared, b, rows);
+  }
+
+  static MXREF_DEVICE_CALL float add_by_definition(const Operands& operands, int64_t m, int64_t n, int64_t k,
+                                                   float c) {
+    ScalarUnit{operands.how, operands.a, operands.b, m, n}.passes(c, k, k + kBlock);
+    return c;
   }
 
   static MXREF_DEVICE void run(const Args& args) {
-    const auto& [sums, a, b, how, begin, end] = args;
+    const auto& [sums, a_terms, b_terms, begin, end, operands] = args;
+    const auto& [how, a, b] = *operands;
     Shared& shared = wave::shared<Shared>();
     const int thread = wave::thread_index();
     const int64_t tiles_n = ceil_div(b.rows, kThreads);
@@ -83,16 +93,23 @@ struct ModelPasses {
     for (int row = 0; row < rows; ++row) shared.c[row][thread] = sums[(m + row) * b.rows + n];
 
     for (int64_t k = begin; k < end; k += kBlock) {
-      constexpr int kShare = kRows * kBlock / kThreads;
-      const int a_row = thread * kShare / kBlock;
-      const int a_k = thread * kShare % kBlock;
-      if (a_row < rows_of_a) decode_terms<kShare, 1>(how, a, m + a_row, k + a_k, &shared.a[a_row][a_k]);
-      if (rows > 0) decode_terms<kBlock, kThreads>(how, b, n, k, &shared.b[0][0] + thread);
+      MXREF_UNROLL
+      for (int i = thread / kRows; i < kBlock; i += kThreads / kRows) {
+        const int row = thread % kRows;
+        if (row < rows_of_a) shared.a[row][i] = unpack(a_terms[(k + i) * a.rows + m + row]);
+      }
+      Term terms[kBlock];
+      const uint32_t* word = b_terms + k * b.rows + (rows > 0 ? n : 0);
+      MXREF_UNROLL
+      for (Term& term : terms) {
+        term = unpack(*word);
+        word += b.rows;
+      }
       wave::barrier();
-      for (uint32_t left = add_block(how, shared, rows); left != 0;) {
+      for (uint32_t left = add_block(how, shared, terms, rows); left != 0;) {
         const int row = 31 - __builtin_clz(left);
         left ^= 1U << row;
-        ScalarUnit{how, a, b, m + row, n}.passes(shared.c[row][thread], k, k + kBlock);
+        shared.c[row][thread] = add_by_definition(*operands, m + row, n, k, shared.c[row][thread]);
       }
       wave::barrier();
     }

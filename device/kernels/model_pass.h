@@ -12,8 +12,8 @@ struct alignas(8) Term {
   float significand;
   int exponent;
 };
-inline constexpr int kZeroExponent = kNoExponent;
-inline constexpr int kNonfiniteExponent = -2 * kNoExponent;
+inline constexpr int kZeroExponent = -2048;
+inline constexpr int kNonfiniteExponent = 4095;
 
 // For exponents up to 127; 0 below -126.
 constexpr float power_of_two(int exponent) {
@@ -26,6 +26,12 @@ constexpr Term to_term(Number number, E8m0 scale) {
   if (number.is_zero()) return {0, kZeroExponent};
   const float magnitude = static_cast<float>(number.significand) * power_of_two(-number.fraction_bits);
   return {number.negative ? -magnitude : magnitude, number.exponent + exponent_of(scale)};
+}
+
+// In one word: a significand has 11 bits at most, which leaves the last 13 of an f32 for the exponent.
+constexpr uint32_t pack(Term term) { return bits_of(term.significand) | (term.exponent & 0x1FFF); }
+constexpr Term unpack(uint32_t word) {
+  return {float_of(word & ~0x1FFFU), static_cast<int>(word << 19) >> 19};
 }
 
 // The kCount products that lie kStride apart.
@@ -42,7 +48,7 @@ struct Products {
     return exponent;
   }
 
-  // Each is cut toward zero to a multiple of 2^unit. Significands have 11 bits at most, so f32 is exact.
+  // Each is cut toward zero to a multiple of 2^unit. The multiplications are exact.
   MXREF_DEVICE int sum(int unit) const {
     int total = 0;
     MXREF_UNROLL
@@ -62,7 +68,7 @@ constexpr bool is_ordinary(int top, int product_exponent, float c) {
 
 constexpr int exponent_field(float c) { return larger(static_cast<int>(bits_of(c) >> 23 & 0xFF), 1) - 127; }
 
-// Each pass adds to `c` and returns true, or returns false if it is not ordinary.
+// Each adds a pass to `c`. It returns false if that was not ordinary, and `c` is then of no use.
 template <CdnaUnit kUnit>
 struct CdnaPass {
   static constexpr int kProducts = kUnit.products;
@@ -90,7 +96,7 @@ struct CdnaPass {
 
     const int c_exponent = exponent_field(c);
     const int top = larger(exponent, c_exponent);
-    if (!is_ordinary(top, exponent, c)) return false;
+    const bool ordinary = is_ordinary(top, exponent, c);
     const bool far = kUnit.drops_far_c && top - c_exponent > 25;
     const auto c_magnitude = static_cast<int>((bits_of(c) & 0x7FFFFFFF) - ((c_exponent + 126) << 23));
     const int c_term = far ? 0 : (c < 0 ? -2 : 2) * c_magnitude >> smaller(top - c_exponent, 31);
@@ -98,7 +104,7 @@ struct CdnaPass {
     // Cut to 32 bits toward minus infinity; the conversion then rounds to nearest even.
     const int excess = 31 - __builtin_clz(static_cast<uint32_t>(absolute(total) >> 31) | 1);
     c = static_cast<float>(total & ~int64_t{(1 << excess) - 1}) * power_of_two(top - 32);
-    return true;
+    return ordinary;
   }
 };
 

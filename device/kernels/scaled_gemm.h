@@ -49,7 +49,7 @@ struct ScaledGemm {
   static constexpr int threads(int /*lanes*/) { return kThreads; }
 
   static MXREF_DEVICE void run(const Args& args) {
-    const ScaledGemm thread{args, TileOrigin(args, kSide, kSide)};
+    ScaledGemm thread{args, TileOrigin(args, kSide, kSide)};
     Sums sums = {};
     thread.start_copy(0);
     MXREF_NO_UNROLL
@@ -65,7 +65,7 @@ struct ScaledGemm {
         thread.multiply(k, sums);
       }
     }
-    thread.store_outputs(sums);
+    thread.store_sums(sums);
   }
 
   const Args& args;
@@ -74,6 +74,10 @@ struct ScaledGemm {
   const int lane_group = wave::thread_index() / kWidth % kLaneGroups;
   const int wave_n = origin.n + wave::thread_index() / wave::kMfmaLanes / kTiling.waves * kTiles * kWidth;
   const int wave_m = origin.m + wave::thread_index() / wave::kMfmaLanes % kTiling.waves * kTiles * kWidth;
+
+  TileCopier<kThreads, kSide, kStepK / kWeightsPerByte> w_copier{
+      global_w(origin.n, 0), args.w.cols / kWeightsPerByte, args.w.rows - origin.n};
+  TileCopier<kThreads, kSide, kStepK> x_copier{global_x(origin.m, 0), args.x.cols, args.x.rows - origin.m};
 
   static MXREF_DEVICE float f32_scale(const Matrix& matrix, int row, int k) {
     return load<float>(matrix.scales + 4 * matrix.scale_index(smaller(row, matrix.rows - 1), k));
@@ -86,15 +90,10 @@ struct ScaledGemm {
   }
   static MXREF_DEVICE Stage& stage(int k) { return wave::shared<Stage[2]>()[k / kStepK % 2]; }
 
-  MXREF_DEVICE void start_copy(int k) const {
-    const int depth = args.w.cols - k;
+  MXREF_DEVICE void start_copy(int k) {
     if constexpr (kStaged) {
-      if (depth <= 0) return;
-      copy_tile<kThreads, kStepK / kWeightsPerByte>(stage(k).w, global_w(origin.n, k),
-                                                    args.w.cols / kWeightsPerByte, args.w.rows - origin.n,
-                                                    depth / kWeightsPerByte);
-      copy_tile<kThreads, kStepK>(stage(k).x, global_x(origin.m, k), args.x.cols, args.x.rows - origin.m,
-                                  depth);
+      w_copier.start_next(stage(k).w);
+      x_copier.start_next(stage(k).x);
       wave::commit_copies();
     }
   }
@@ -161,15 +160,16 @@ struct ScaledGemm {
     }
   }
 
-  MXREF_DEVICE void store_outputs(const Sums& sums) const {
+  MXREF_DEVICE void store_sums(const Sums& sums) const {
     MXREF_UNROLL
     for (int tile = 0; tile < kTiles * kTiles; ++tile) {
       const int m = wave_m + tile % kTiles * kWidth + lane_row;
       MXREF_UNROLL
-      for (int sum = 0; sum < kSums; ++sum) {
+      for (int i = 0; i < kSums; i += 4) {
         // Lane groups take four rows of w each in turn.
-        const int n = wave_n + tile / kTiles * kWidth + 4 * (sum / 4 * kLaneGroups + lane_group) + sum % 4;
-        if (m < args.x.rows && n < args.w.rows) store_output(args, m, n, sums[tile][sum], kCdnaNan);
+        const int n = wave_n + tile / kTiles * kWidth + i * kLaneGroups + 4 * lane_group;
+        store_outputs(args, m, n, {sums[tile][i], sums[tile][i + 1], sums[tile][i + 2], sums[tile][i + 3]},
+                      kCdnaNan);
       }
     }
   }

@@ -30,7 +30,9 @@ struct Bf16Mma {
 };
 
 // Copies go through registers, and a kernel starts when its predecessor has ended.
-MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from) { store(to, load<Words<4>>(from)); }
+MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from, bool wanted) {
+  if (wanted) store(to, load<Words<4>>(from));
+}
 MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from, int bytes) {
   if (bytes == 4) return store(to, load<uint32_t>(from));
   for (int i = 0; i < bytes; ++i) to[i] = from[i];
@@ -38,7 +40,7 @@ MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from, int bytes) {
 MXREF_DEVICE void commit_copies() {}
 template <int kGroupsInFlight>
 MXREF_DEVICE void await_copies() {}
-MXREF_DEVICE void prefetch(const void* /*address*/) {}
+MXREF_DEVICE void prefetch(const uint8_t* /*address*/, int /*bytes*/) {}
 MXREF_DEVICE void await_earlier_kernels() {}
 
 }  // namespace mxref::wave

@@ -11,27 +11,40 @@ namespace mxref::wave {
 inline constexpr int kLanes = 32;
 inline constexpr bool kConvertReadsExponentOnly = false;
 
-MXREF_DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
+MXREF_DEVICE int thread_index() {
+  __builtin_assume(threadIdx.x < 1024);
+  return static_cast<int>(threadIdx.x);
+}
 MXREF_DEVICE uint32_t block_index() { return blockIdx.x; }
+
+MXREF_DEVICE uint32_t shared_address(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
 
 template <class T>
 MXREF_DEVICE T& shared() {
   extern __shared__ Words<4> memory[];
-  return *reinterpret_cast<T*>(memory);
+  // Held in a register: nvcc would read a slow special register again at each use.
+  uint32_t address = shared_address(memory);
+  asm volatile("" : "+r"(address));
+  return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
 MXREF_DEVICE void barrier() { __syncthreads(); }
 MXREF_DEVICE uint32_t shuffle_xor(uint32_t word, int mask) { return __shfl_xor_sync(~0U, word, mask); }
 
-MXREF_DEVICE uint32_t shared_address(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)), "l"(from) : "memory");
+MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from, bool wanted) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(
+                   shared_address(to)),
+               "l"(from), "r"(int{wanted})
+               : "memory");
 }
 MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from, int bytes) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(shared_address(to)), "l"(from), "r"(bytes)
-               : "memory");
+  asm volatile(
+      "{ .reg .pred p; setp.gt.s32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4, %2; }" ::"r"(
+          shared_address(to)),
+      "l"(from), "r"(bytes)
+      : "memory");
 }
 MXREF_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kGroupsInFlight>
@@ -40,7 +53,9 @@ MXREF_DEVICE void await_copies() {
 }
 
 // Into L2 only, where a write by a kernel that still runs replaces it.
-MXREF_DEVICE void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+MXREF_DEVICE void prefetch(const uint8_t* address, int bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
+}
 // Also lets the next kernel start, up to its own call of this.
 MXREF_DEVICE void await_earlier_kernels() {
   asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
@@ -48,6 +63,8 @@ MXREF_DEVICE void await_earlier_kernels() {
 
 // Through f16 and f32, in which every code is exact, so that the multiplication is the only rounding.
 MXREF_DEVICE Words<2> bf16_from_e4m3(uint32_t codes, uint32_t scale_pair) {
+  uint16_t halves[2];
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(codes));
   Words<2> pairs;
   MXREF_UNROLL
   for (int i = 0; i < 2; ++i) {
@@ -59,7 +76,7 @@ MXREF_DEVICE Words<2> bf16_from_e4m3(uint32_t codes, uint32_t scale_pair) {
         "prmt.b32 pair, x, y, 0x7632;\n\t"
         "mul.rn.bf16x2 %0, pair, %2; }"
         : "=r"(pairs[i])
-        : "h"(static_cast<uint16_t>(codes >> (16 * i))), "r"(scale_pair));
+        : "h"(halves[i]), "r"(scale_pair));
   }
   return pairs;
 }
@@ -100,8 +117,7 @@ struct Bf16Mma {
 };
 
 // Two warps lay their registers out as matrices in shared memory, and each lane runs the scalar model.
-__device__ __noinline__ inline void emulate_scaled_mfma(MfmaForm form, MfmaOperand a, MfmaOperand b,
-                                                        float* sums) {
+MXREF_DEVICE_CALL void emulate_scaled_mfma(MfmaForm form, MfmaOperand a, MfmaOperand b, float* sums) {
   struct Matrix {
     uint8_t codes[kMfmaLanes * kLaneElements];
     E8m0 scales[kMfmaLanes];

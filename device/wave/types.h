@@ -7,10 +7,12 @@
 
 #if defined(__HIP__) || defined(__CUDACC__)
 #define MXREF_DEVICE __attribute__((device, always_inline)) inline
+#define MXREF_DEVICE_CALL __attribute__((device, noinline)) inline
 #define MXREF_UNROLL _Pragma("unroll")
 #define MXREF_NO_UNROLL _Pragma("unroll 1")
 #else
 #define MXREF_DEVICE inline
+#define MXREF_DEVICE_CALL inline
 #define MXREF_UNROLL
 #define MXREF_NO_UNROLL
 #endif
