@@ -54,6 +54,8 @@ void time_shape(Gpu& gpu, int64_t n, int64_t k) {
     report(gpu, "at-load", {m, n, k}, [&](int i) { at_load[i].apply(x, y); });
   }
   report(gpu, "dequantize", {n, k}, [&](int i) { ops::dequantize(fused[i].weight(), at_load[i].weight()); });
+  report(gpu, "dequantize, one buffer", {n, k},
+         [&](int i) { ops::dequantize(fused[i].weight(), at_load[0].weight()); });
 }
 
 // The whole call, copies to and from the device included.

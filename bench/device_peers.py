@@ -15,12 +15,19 @@ WEIGHTS = 40
 REPLAYS = 21
 
 
-def time_us(call: Callable[[int], object]) -> float:
-    """The median time of one call, from replays of a graph that holds one call for each weight."""
+def time_us(call: Callable[[int], object], keep: bool = False) -> float:
+    """The median time of one call, from replays of a graph that holds one call for each weight.
+
+    Outputs that are not kept all get the same memory.
+    """
     call(0)
     graph = torch.cuda.CUDAGraph()
+    outputs = []
     with torch.cuda.graph(graph):
-        outputs = [call(i) for i in range(WEIGHTS)]
+        for i in range(WEIGHTS):
+            outputs.append(call(i))
+            if not keep:
+                outputs.clear()
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     times = []
     for _ in range(REPLAYS + 1):
@@ -28,7 +35,7 @@ def time_us(call: Callable[[int], object]) -> float:
         graph.replay()
         stop.record()
         stop.synchronize()
-        times.append(1e3 * start.elapsed_time(stop) / len(outputs))
+        times.append(1e3 * start.elapsed_time(stop) / WEIGHTS)
     return statistics.median(times[1:])
 
 
@@ -37,13 +44,16 @@ def dequantize(codes: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
     return (blocks * torch.exp2(scales.float() - 127)[..., None]).flatten(1).bfloat16()
 
 
-def time_peers(n: int, k: int, batches: list[int]) -> dict[int | None, float]:
-    """The BLAS library's time for each M, and torch.compile's for dequantizing under the key None."""
+def time_peers(n: int, k: int, batches: list[int]) -> dict[int | str, float]:
+    """The BLAS library's time for each M, and torch.compile's under the names of the dequantize rows."""
     codes = [(64 * torch.randn(n, k, device="cuda")).to(torch.float8_e4m3fn) for _ in range(WEIGHTS)]
     scales = [torch.randint(116, 124, (n, k // 32), dtype=torch.uint8, device="cuda") for _ in codes]
     torch.compiler.reset()
     compiled = torch.compile(dequantize, dynamic=False)
-    times: dict[int | None, float] = {None: time_us(lambda i: compiled(codes[i], scales[i]))}
+    times: dict[int | str, float] = {
+        op: time_us(lambda i: compiled(codes[i], scales[i]), keep)
+        for op, keep in [("dequantize", True), ("dequantize, one buffer", False)]
+    }
     weights = list(map(compiled, codes, scales))
     for m in batches:
         x = torch.randn(m, k, dtype=torch.bfloat16, device="cuda")
@@ -66,7 +76,7 @@ def main() -> None:
         m = batch[0] if batch else None
         if (n, k) not in peers:
             peers[n, k] = time_peers(n, k, batches)
-        ours, apart, peer = row["time_us"], row["without_overlap_us"], peers[n, k][m]
+        ours, apart, peer = row["time_us"], row["without_overlap_us"], peers[n, k][m or row["op"]]
         print(f"| {n} x {k} | {row['op']} | {m or ''} | {ours} | {apart} | {peer:.2f} | {peer / ours:.2f} |")
     print()
     for row in rows:

@@ -11,6 +11,8 @@ Names<Kernel> names_of(Kernel) {
   return {"kernel", kRows};
 }
 
+uint8_t* output_of(const Launch& launch) { return *reinterpret_cast<uint8_t* const*>(launch.args.data()); }
+
 std::string to_string(const DeviceInfo& info) {
   return fmt::format("{} ({})", name(info.kind), printable(info.name));
 }

@@ -24,13 +24,18 @@ struct Launch {
   Kernel kernel;
   int64_t blocks;
   std::span<const std::byte> args;
+  bool overlaps = false;  // It may start before the last launch has ended. Ask Device::can_overlap first.
 };
+
+// The buffer that a launch writes, which is the first member of every kernel's arguments.
+uint8_t* output_of(const Launch& launch);
 
 struct DeviceInfo {
   DeviceKind kind = DeviceKind::cpu;
   std::string name;
   Target bf16_target = Target::gfx950_bf16;  // The arithmetic of its bf16 matrix instruction.
-  std::vector<std::string> passed_over;      // Why `auto` did not take a better one.
+  int compute_units = 256;
+  std::vector<std::string> passed_over;  // Why `auto` did not take a better one.
 };
 
 // "cuda (NVIDIA H100 80GB HBM3)"
@@ -52,6 +57,8 @@ class Device {
   virtual void upload(uint8_t* to, std::span<const uint8_t> from) = 0;
   virtual void download(std::span<uint8_t> to, const uint8_t* from) = 0;
   virtual void launch(const Launch& launch) = 0;
+  // Whether the next launch may start, and read these buffers, while the last one still runs.
+  virtual bool can_overlap(std::initializer_list<const void*> /*early_inputs*/) const { return false; }
 
  protected:
   explicit Device(DeviceInfo info) : info_(std::move(info)) {}

@@ -7,9 +7,9 @@
 namespace mxref {
 
 template <class Args>
-void launch(Device& device, Kernel kernel, int64_t blocks, const Args& args) {
+void launch(Device& device, Kernel kernel, int64_t blocks, const Args& args, bool overlaps = false) {
   if (sizeof(Args) != kernel_info(kernel).args_bytes) fail("{} takes other arguments", name(kernel));
-  device.launch({kernel, blocks, std::as_bytes(std::span(&args, 1))});
+  device.launch({kernel, blocks, std::as_bytes(std::span(&args, 1)), overlaps});
 }
 
 // Runs op(i) for each i in [0, count).

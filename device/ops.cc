@@ -1,5 +1,6 @@
 #include "device/ops.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "device/launch.h"
@@ -40,7 +41,7 @@ kernels::Matrix view_of(const DeviceMatrix& matrix) {
 
 // Launches a product in tiles of tile_m x tile_n outputs, and gives the output's format.
 Format launch_gemm(Kernel kernel, int tile_m, int tile_n, const DeviceMatrix& x, const DeviceMatrix& w,
-                   const DeviceTensor& out, ScaleDecode how = ScaleDecode::ocp) {
+                   const DeviceTensor& out, ScaleDecode how = ScaleDecode::ocp, bool overlaps = false) {
   if (x.cols != w.cols) fail("K differs between x, {}, and the weight, {}", to_string(x), to_string(w));
   if ((out.dtype() != DType::f32 && out.dtype() != DType::bf16) || out.shape() != Shape{x.rows, w.rows}) {
     fail("the output must be F32 or BF16 [{}, {}], not {} {}", x.rows, w.rows, name(out.dtype()),
@@ -48,7 +49,7 @@ Format launch_gemm(Kernel kernel, int tile_m, int tile_n, const DeviceMatrix& x,
   }
   const Format format = *format_of(out.dtype());
   launch(x.device(), kernel, ceil_div(x.rows, tile_m) * ceil_div(w.rows, tile_n),
-         kernels::GemmArgs{out.data(), view_of(x), view_of(w), format, how});
+         kernels::GemmArgs{out.data(), view_of(x), view_of(w), format, how, overlaps}, overlaps);
   return format;
 }
 
@@ -66,10 +67,23 @@ struct LinearKernels {
   Kernel fused;
 };
 
-// By the shape alone, so that both kinds of weight get the same summation order.
-LinearKernels choose_linear_kernels(int64_t m) {
-  if (m <= kernels::kLinear8.m) return {kernels::kLinear8, Kernel::bf16_gemm_8, Kernel::fused_gemm_8};
-  return {kernels::kLinear64, Kernel::bf16_gemm_64, Kernel::fused_gemm_64};
+#define MXREF_ROW(unused, tile) {kernels::kLinear##tile, Kernel::bf16_gemm_##tile, Kernel::fused_gemm_##tile},
+constexpr LinearKernels kLinearKernels[] = {MXREF_LINEAR_TILES(MXREF_ROW, )};
+
+// The tiling that leaves the busiest compute unit the least to do. It depends on the shape alone, so that
+// both kinds of weight get the same summation order.
+const LinearKernels& choose_linear_kernels(int64_t m, int64_t n, int compute_units) {
+  return *std::ranges::min_element(kLinearKernels, {}, [&](const LinearKernels& row) {
+    const kernels::LinearTiling& tile = row.tiling;
+    const int64_t rounds = ceil_div(ceil_div(m, tile.m) * ceil_div(n, tile.n), compute_units);
+    // For one k, in the time that it takes to load a byte: the weights, x, and the matrix instructions.
+    return rounds * (tile.n + std::min<int64_t>(m, tile.m) + tile.n * tile.m / 32 + 8);
+  });
+}
+
+bool can_overlap(const DeviceMatrix& early_input) {
+  const kernels::Matrix view = view_of(early_input);
+  return early_input.device().can_overlap({view.codes, view.scales != nullptr ? view.scales : view.codes});
 }
 
 }  // namespace
@@ -78,7 +92,7 @@ void dequantize(const DeviceMatrix& in, const DeviceMatrix& out, ScaleDecode how
   using kernels::Dequantize;
   require_dequantizable(in, out);
   launch(in.device(), Kernel::dequantize, ceil_div(in.rows * in.cols, Dequantize::kElementsPerBlock),
-         Dequantize::Args{out.codes.data(), view_of(in), how});
+         Dequantize::Args{out.codes.data(), view_of(in), how}, can_overlap(in));
 }
 
 void dequantize_in_six_steps(const DeviceMatrix& in, const DeviceMatrix& out) {
@@ -126,13 +140,21 @@ void upcast_scales(const DeviceTensor& in, const DeviceTensor& out, ScaleDecode 
               kernels::UpcastScales{out.data<float>(), in.data<E8m0>(), how});
 }
 
-DotOptions linear_gemm(const DeviceMatrix& x, const DeviceMatrix& w, const DeviceTensor& out,
-                       ScaleDecode how) {
+std::vector<Tile> linear_tiles() {
+  std::vector<Tile> tiles;
+  for (const LinearKernels& row : kLinearKernels) tiles.push_back({row.tiling.m, row.tiling.n});
+  return tiles;
+}
+
+DotOptions linear_gemm(const DeviceMatrix& x, const DeviceMatrix& w, const DeviceTensor& out, ScaleDecode how,
+                       std::optional<size_t> tile) {
   require(is_plain(x), "bf16 activations", x);
   require(is_plain(w) || is_mx(w), "a weight of bf16, or of e4m3 with e8m0 scales 32 wide", w);
-  const auto [tiling, bf16, fused] = choose_linear_kernels(x.rows);
+  if (tile >= std::size(kLinearKernels)) fail("there is no tile {}", *tile);
+  const auto [tiling, bf16, fused] =
+      tile ? kLinearKernels[*tile] : choose_linear_kernels(x.rows, w.rows, x.device().info().compute_units);
   return {.target = x.device().info().bf16_target,
-          .out = launch_gemm(is_plain(w) ? bf16 : fused, tiling.m, tiling.n, x, w, out, how),
+          .out = launch_gemm(is_plain(w) ? bf16 : fused, tiling.m, tiling.n, x, w, out, how, can_overlap(w)),
           .order = tiling.order()};
 }
 

@@ -23,9 +23,12 @@ void upcast_scales(const DeviceTensor& in, const DeviceTensor& out, ScaleDecode 
 // reference's dot gives the same bits: its target and its summation order.
 
 // x is bf16. w is bf16, or e4m3 under e8m0 scales 32 wide, which is dequantized in registers and gives the
-// bits of dequantize(w, how) followed by this call.
+// bits of dequantize(w, how) followed by this call. `tile` is an index into linear_tiles(), for tests and
+// tuning.
 DotOptions linear_gemm(const DeviceMatrix& x, const DeviceMatrix& w, const DeviceTensor& out,
-                       ScaleDecode how = ScaleDecode::ocp);
+                       ScaleDecode how = ScaleDecode::ocp, std::optional<size_t> tile = {});
+// The part of the output that a block computes, for each of its kernels.
+std::vector<Tile> linear_tiles();
 
 // x is e4m3 and w is e4m3 or e2m1, under e8m0 scales 32 wide.
 DotOptions scaled_gemm(const DeviceMatrix& x, const DeviceMatrix& w, const DeviceTensor& out);

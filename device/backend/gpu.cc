@@ -1,5 +1,6 @@
 #include "device/backend/gpu.h"
 
+#include <algorithm>
 #include <array>
 #include <map>
 
@@ -24,6 +25,7 @@ constexpr Call<int*> kCurrentOrdinal = {"hipGetDevice", nullptr};
 constexpr Call<int*, int> kDeviceAt = {"hipDeviceGet", "cuDeviceGet"};
 constexpr Call<char*, int, int> kDeviceName = {"hipDeviceGetName", "cuDeviceGetName"};
 constexpr Call<int*, int*, int> kVersion = {"hipDeviceComputeCapability", "cuDeviceComputeCapability"};
+constexpr Call<int*, int, int> kAttribute = {"hipDeviceGetAttribute", "cuDeviceGetAttribute"};
 constexpr Call<Handle*, int> kRetainContext = {nullptr, "cuDevicePrimaryCtxRetain"};
 constexpr Call<Handle> kPushContext = {nullptr, "cuCtxPushCurrent_v2"};
 constexpr Call<Handle*> kPopContext = {nullptr, "cuCtxPopCurrent_v2"};
@@ -65,6 +67,8 @@ struct CudaLaunchConfig {
   unsigned attribute_count;
 };
 constexpr int kProgrammaticStreamSerialization = 6;
+constexpr int kHipComputeUnits = 63;
+constexpr int kCudaComputeUnits = 16;
 constexpr int kMaxDynamicSharedBytes = 8;
 constexpr unsigned kNonBlockingStream = 1;
 constexpr int kThreadLocalCapture = 1;
@@ -103,6 +107,7 @@ Card find_card(const Runtime& runtime) {
     fail("{} is sm_{}{}, and the kernels need sm_90 (H100 or H200)", name.data(), major, minor);
   }
   card.info = {runtime.kind(), name.data(), hip ? Target::gfx950_bf16 : Target::sm90_bf16};
+  runtime.call(kAttribute, &card.info.compute_units, hip ? kHipComputeUnits : kCudaComputeUnits, card.handle);
   return card;
 }
 
@@ -133,6 +138,7 @@ class RuntimeGpu final : public Gpu {
   }
 
   void fill(uint8_t* to, uint8_t byte, size_t bytes) override {
+    last_output_ = to;
     if (bytes > 0) runtime_.call(kFill, to, byte, bytes, stream_.get());
   }
 
@@ -152,6 +158,7 @@ class RuntimeGpu final : public Gpu {
     const auto blocks = static_cast<unsigned>(launch.blocks);
     if (launch.blocks * threads >> 32 != 0) fail("{} would need 2^32 threads or more", name(launch.kernel));
     if (blocks == 0) return;
+    last_output_ = output_of(launch);
     void* args = const_cast<std::byte*>(launch.args.data());
     within(name(launch.kernel), [&] {
       if (is_hip()) {
@@ -165,10 +172,15 @@ class RuntimeGpu final : public Gpu {
         CudaLaunchAttribute early = {kProgrammaticStreamSerialization, {1}};
         const CudaLaunchConfig config = {
             {blocks, 1, 1}, {threads, 1, 1}, static_cast<unsigned>(kernel.shared_bytes),
-            stream_.get(),  &early,          kernel.overlaps && overlap() ? 1U : 0U};
+            stream_.get(),  &early,          launch.overlaps ? 1U : 0U};
         runtime_.call(kCudaLaunch, &config, function(launch.kernel), &args, nullptr);
       }
     });
+  }
+
+  // A kernel releases the next only after its own wait, so all launches but the last have ended by then.
+  bool can_overlap(std::initializer_list<const void*> early_inputs) const override {
+    return !is_hip() && overlap() && std::ranges::count(early_inputs, last_output_) == 0;
   }
 
   std::vector<double> time_us(const std::function<void()>& work, int replays) override {
@@ -230,6 +242,7 @@ class RuntimeGpu final : public Gpu {
 
   Runtime runtime_;
   int pending_ = 0;
+  const void* last_output_ = nullptr;
   Owned context_;
   Owned module_;
   Owned stream_;

@@ -11,7 +11,7 @@ class Gpu : public Device {
   // warm up. `work` must do nothing but launch.
   virtual std::vector<double> time_us(const std::function<void()>& work, int replays) = 0;
 
-  // On `cuda` a kernel may start, and fetch its weights into L2, before the one in front has ended.
+  // On `cuda` a kernel may start, and load its weights, before the one in front has ended.
   void allow_overlap(bool allowed) { overlap_ = allowed; }
 
  protected:

@@ -8,7 +8,7 @@ namespace {
 
 template <class K>
 constexpr KernelInfo info_of() {
-  KernelInfo info = {K::threads, 0, sizeof(typename K::Args), requires { K::kOverlaps; },
+  KernelInfo info = {K::threads, 0, sizeof(typename K::Args),
                      [](const void* args) { K::run(*static_cast<const typename K::Args*>(args)); }};
   if constexpr (requires { typename K::Shared; }) info.shared_bytes = sizeof(typename K::Shared);
   return info;

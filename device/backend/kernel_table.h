@@ -9,7 +9,6 @@ struct KernelInfo {
   int (*threads)(int lanes);
   size_t shared_bytes;
   size_t args_bytes;
-  bool overlaps;  // It may start before the kernel in front of it has ended.
   void (*run_on_cpu)(const void* args);
 };
 

@@ -12,10 +12,17 @@
 
 namespace mxref::kernels {
 
-inline constexpr LinearTiling kLinear8 = {
-    .n = 16, .m = 8, .row_groups = 1, .panels = 4, .tile_k = 128, .stages = 3};
-inline constexpr LinearTiling kLinear64 = {
-    .n = 48, .m = 64, .row_groups = 1, .panels = 8, .tile_k = 32, .stages = 3};
+// Tuned on an H100.
+// clang-format off
+//                                            n   m  row_groups panels tile_k stages loaders
+inline constexpr LinearTiling kLinear16x8  = {16,  8, 1,        4,     128,   3,     2};
+inline constexpr LinearTiling kLinear48x8  = {48,  8, 1,        8,     32,    6,     4};
+inline constexpr LinearTiling kLinear64x8  = {64,  8, 2,        4,     128,   3,     4};
+inline constexpr LinearTiling kLinear16x32 = {16, 32, 1,        4,     64,    4,     4};
+inline constexpr LinearTiling kLinear64x32 = {64, 32, 2,        4,     64,    4,     4};
+inline constexpr LinearTiling kLinear48x64 = {48, 64, 1,        4,     64,    3,     4};
+inline constexpr LinearTiling kLinear64x64 = {64, 64, 2,        4,     64,    3,     4};
+// clang-format on
 
 inline constexpr ScaledTiling kScaled16 = {.width = 16, .tiles = 1, .waves = 1};
 inline constexpr ScaledTiling kScaled32 = {.width = 32, .tiles = 2, .waves = 2};

@@ -2,7 +2,6 @@
 //   Args                  its one argument, whose first member points at its output
 //   threads(lanes)        the size of a block, given the back end's wave width
 //   Shared                its shared memory, if it has any
-//   kOverlaps             if it calls wave::await_earlier_kernels() before it touches memory
 //   run(args)             the code of one thread
 #pragma once
 
@@ -37,6 +36,7 @@ struct GemmArgs {
   Matrix w;
   Format out_format;  // f32 or bf16.
   ScaleDecode scale_decode;
+  bool overlaps;  // As Launch::overlaps, with w as the early input.
 };
 
 // The first row of w and of x in a block's tile. Neighbouring blocks share rows of w.
@@ -74,49 +74,5 @@ MXREF_DEVICE void store_outputs(const GemmArgs& args, int m, int n, const Floats
     write(static_cast<uint16_t*>(args.out), [](uint32_t bits) { return bits + 0x7FFF + (bits >> 16 & 1); });
   }
 }
-
-// One thread's part in copying a matrix to shared memory, in tiles of kRows x kBytes from left to right.
-// Its pieces lie along a row where they can, since those addresses differ by constants.
-template <int kThreads, int kRows, int kBytes>
-class TileCopier {
- public:
-  // `from` is the first tile's corner, in a matrix of `pitch` bytes a row. Rows from `rows` on are left out.
-  MXREF_DEVICE TileCopier(const uint8_t* from, int pitch, int rows)
-      : row_(wave::thread_index() / kThreadsPerRow),
-        offset_(wave::thread_index() % kThreadsPerRow * 16),
-        rows_left_(smaller(rows, kRows) - row_),
-        bytes_left_(pitch - offset_),
-        row_step_(int64_t{pitch} * kRowsAtOnce),
-        from_(from + int64_t{pitch} * row_ + offset_) {}
-
-  template <int kPitch>
-  MXREF_DEVICE void start_next(uint8_t (&tile)[kRows][kPitch]) {
-    uint8_t* const to = &tile[0][0] + (row_ * kPitch + offset_);
-    const uint8_t* from = from_;
-    MXREF_UNROLL
-    for (int row = 0; row < kRows; row += kRowsAtOnce, from += row_step_) {
-      const int bytes = row < rows_left_ ? bytes_left_ : 0;
-      MXREF_UNROLL
-      for (int at = 0; at < kBytes; at += kThreadsPerRow * 16) {
-        wave::copy_piece(to + row * kPitch + at, from + at, at < bytes);
-      }
-    }
-    from_ += kBytes;
-    bytes_left_ -= kBytes;
-  }
-
- private:
-  // At least a cache line, and at most a row.
-  static constexpr int kThreadsPerRow = smaller(1 << floor_log2(larger(kThreads / kRows, 8)), kBytes / 16);
-  static constexpr int kRowsAtOnce = kThreads / kThreadsPerRow;
-  static_assert(kThreads % kThreadsPerRow == 0 && kBytes % (16 * kThreadsPerRow) == 0);
-
-  int row_;
-  int offset_;
-  int rows_left_;
-  int bytes_left_;
-  int64_t row_step_;
-  const uint8_t* from_;
-};
 
 }  // namespace mxref::kernels

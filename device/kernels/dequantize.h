@@ -56,7 +56,6 @@ struct Dequantize {
   static constexpr int kPiece = 8;   // Codes that become one 16-byte store.
   static constexpr int kPieces = 4;  // For each thread.
   static constexpr int kElementsPerBlock = kThreads * kPieces * kPiece;
-  static constexpr bool kOverlaps = true;
   static constexpr int threads(int /*lanes*/) { return kThreads; }
 
   // Makes each NaN of a pair the positive quiet one.
@@ -70,9 +69,6 @@ struct Dequantize {
     const int64_t count = int64_t{in.rows} * in.cols;
     const int64_t first = int64_t{wave::block_index()} * kElementsPerBlock + wave::thread_index() * kPiece;
     const bool scale_per_block = in.row_shift == 0 && 1 << in.col_shift == kBlock;
-    if (wave::thread_index() == 0)
-      wave::prefetch(in.codes + first, count - first < kElementsPerBlock ? count - first : kElementsPerBlock);
-    wave::await_earlier_kernels();
 
     Words<2> codes[kPieces] = {};
     uint32_t scales[kPieces] = {};
@@ -88,6 +84,8 @@ struct Dequantize {
       }
       scales[i] = in.scales[scale];
     }
+    wave::await_earlier_kernels();
+    wave::release_next_kernel();
     const ScalePairs scale_pair(args.scale_decode);
     MXREF_UNROLL
     for (int i = 0; i < kPieces; ++i) {

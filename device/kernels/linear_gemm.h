@@ -3,12 +3,14 @@
 #pragma once
 
 #include "device/kernels/dequantize.h"
+#include "device/kernels/staging.h"
 #include "reference/order.h"
 
 namespace mxref::kernels {
 
-// A block computes n x m outputs. Its waves divide the n rows of w into `row_groups`, and K into `panels`: of
-// each stage in shared memory, a panel's wave takes `tile_k` consecutive k.
+// A block computes n x m outputs. Its first `loaders` waves fill a ring of `stages` in shared memory. The
+// others divide the n rows of w into `row_groups`, and K into `panels`: of each stage, a panel takes `tile_k`
+// k.
 struct LinearTiling {
   int n;
   int m;
@@ -16,48 +18,9 @@ struct LinearTiling {
   int panels;
   int tile_k;
   int stages;
-  int prefetch_k = 4096;
+  int loaders;
 
   constexpr Order order() const { return {.tile = tile_k, .panels = panels}; }
-};
-
-// TileCopier's counterpart for kCols scales of each row. Since a row need not start on a word, it copies the
-// words that cover them.
-template <int kThreads, int kRows, int kCols>
-class ScaleCopier {
- public:
-  MXREF_DEVICE ScaleCopier(const Matrix& matrix, int first_row) {
-    MXREF_UNROLL
-    for (int i = 0; i < kCopies; ++i) {
-      const int word = i * kThreads + wave::thread_index();
-      const int row = first_row + word / kWords;
-      const int64_t start = matrix.scale_index(row, 0);
-      const int offset = word % kWords * 4 - static_cast<int>(start & 3);
-      from_[i] = matrix.scales + start + offset;
-      bytes_left_[i] = word < kRows * kWords && row < matrix.rows ? matrix.scale_cols - offset : 0;
-    }
-  }
-
-  // Where a row's first scale lands.
-  static MXREF_DEVICE int place(const Matrix& matrix, int first_row, int row) {
-    return row * 4 * kWords + static_cast<int>(matrix.scale_index(first_row + row, 0) & 3);
-  }
-
-  MXREF_DEVICE void start_next(uint8_t (&to)[kRows * (kCols + 4)]) {
-    MXREF_UNROLL
-    for (int i = 0; i < kCopies; ++i) {
-      wave::copy_word(to + 4 * (i * kThreads + wave::thread_index()), from_[i], smaller(bytes_left_[i], 4));
-      from_[i] += kCols;
-      bytes_left_[i] -= kCols;
-    }
-  }
-
- private:
-  static constexpr int kWords = kCols / 4 + 1;
-  static constexpr int kCopies = (kRows * kWords + kThreads - 1) / kThreads;
-
-  const uint8_t* from_[kCopies];
-  int bytes_left_[kCopies];
 };
 
 template <LinearTiling kTiling, Format kWeight>
@@ -70,19 +33,22 @@ struct LinearGemm {
   static constexpr int kN = kTiling.n;
   static constexpr int kM = kTiling.m;
   static constexpr int kStageK = kTiling.panels * kTiling.tile_k;
-  static constexpr int kWaves = kTiling.row_groups * kTiling.panels;
-  static constexpr int kThreads = kWaves * wave::kLanes;
+  static constexpr int kWaves = kTiling.loaders + kTiling.row_groups * kTiling.panels;
+  static constexpr int kLoaderThreads = kTiling.loaders * wave::kLanes;
   static constexpr int kWaveN = kN / kTiling.row_groups;
-  static constexpr int kWeightSlabs = kWaveN / Mma::kSlabRows;
+  static constexpr int kSlabsN = kWaveN / Mma::kSlabRows;
+  static constexpr int kSlabsM = (kM + Mma::kSlabRows - 1) / Mma::kSlabRows;
   static constexpr int kTilesN = kWaveN / 16;
-  static constexpr int kTilesM = (kM + Mma::kSlabRows - 1) / Mma::kSlabRows;
   static_assert(kStageK % (4 * kBlock) == 0 && kWaveN % 16 == 0);
 
-  // Rows are padded by 16 elements, which spreads a slab over all banks.
-  struct alignas(16) Stage {
-    uint8_t w[kN][(kStageK + 16) * kWeightBytes];
-    uint8_t x[kM][(kStageK + 16) * 2];
-    uint8_t scales[kN * (kStageK / kBlock + 4)];
+  using WeightCopier = TileCopier<kLoaderThreads, kN, kStageK * kWeightBytes>;
+  using XCopier = TileCopier<kLoaderThreads, kM, kStageK * 2>;
+  using Scales = ScaleCopier<kLoaderThreads, kN, kStageK / kBlock>;
+  // Past the last row or the last k it holds anything: no output that is stored depends on that.
+  struct alignas(128) Stage {
+    typename WeightCopier::Tile w;
+    typename XCopier::Tile x;
+    typename Scales::Tile scales;
   };
   static constexpr int kStages = smaller(kTiling.stages, (160 << 10) / sizeof(Stage));  // gfx950's limit.
   static_assert(kStages >= 2);
@@ -90,139 +56,146 @@ struct LinearGemm {
     Stage stages[kStages];
     float panel_sums[kTiling.panels][kM][kN + 4];
   };
-  static constexpr bool kOverlaps = true;
   static constexpr int threads(int lanes) { return kWaves * lanes; }
 
+  // All waves meet at a barrier when a stage has landed, which also says that the one before is free, and
+  // once more when the last is free.
   static MXREF_DEVICE void run(const Args& args) {
-    LinearGemm thread{args, TileOrigin(args, kN, kM)};
-    thread.prefetch_weights();
-    wave::await_earlier_kernels();
-    thread.multiply();
-    thread.add_panels();
-  }
-
-  const Args& args;
-  const TileOrigin origin;
-  Shared& shared = wave::shared<Shared>();
-  const int k_count = args.w.cols;
-  const int rows_n = smaller(kN, args.w.rows - origin.n);
-  const int rows_m = smaller(kM, args.x.rows - origin.m);
-  const int lane = wave::thread_index() % wave::kLanes;
-  const int panel = wave::thread_index() / wave::kLanes / kTiling.row_groups;
-  const int wave_n = wave::thread_index() / wave::kLanes % kTiling.row_groups * kWaveN;
-  const int slab_row = Mma::slab_row(lane);
-  const int lane_k = panel * kTiling.tile_k + Mma::slab_k(lane);
-  const uint8_t* const w = args.w.codes + int64_t{origin.n} * k_count * kWeightBytes;
-  // What lies past the last row or the last k is not copied: no output that is stored depends on it.
-  TileCopier<kThreads, kN, kStageK * kWeightBytes> w_copier{w, k_count * kWeightBytes, rows_n};
-  TileCopier<kThreads, kM, kStageK * 2> x_copier{args.x.codes + int64_t{origin.m} * k_count * 2, k_count * 2,
-                                                 rows_m};
-  ScaleCopier<kThreads, kN, kStageK / kBlock> scale_copier{args.w, origin.n};
-  const ScalePairs scale_pair{args.scale_decode};
-  Floats<4> sums[kTilesN][kTilesM] = {};
-
-  MXREF_DEVICE void prefetch_weights() const {
-    if (lane != 0 || kTiling.prefetch_k == 0) return;
-    const int pitch = k_count * kWeightBytes;
-    if (pitch <= kTiling.prefetch_k) {
-      if (wave::thread_index() == 0) wave::prefetch(w, rows_n * pitch);
+    Shared& shared = wave::shared<Shared>();
+    const TileOrigin origin(args, kN, kM);
+    const int multiplier = wave::uniform(wave::thread_index() / wave::kLanes) - kTiling.loaders;
+    if (multiplier < 0) {
+      load_stages(args, origin, shared);
     } else {
-      MXREF_NO_UNROLL
-      for (int row = wave::thread_index() / wave::kLanes; row < rows_n; row += kWaves) {
-        wave::prefetch(w + int64_t{row} * pitch, kTiling.prefetch_k);
-      }
+      Multiplier{args, origin, multiplier / kTiling.row_groups, multiplier % kTiling.row_groups * kWaveN}.run(
+          shared);
     }
-    if (kFused && wave::thread_index() == kThreads - wave::kLanes) {
-      const int64_t begin = args.w.scale_index(origin.n, 0) & ~int64_t{15};
-      const int64_t end = args.w.scale_index(origin.n + rows_n - 1, k_count) & ~int64_t{15};
-      if (begin < end) wave::prefetch(args.w.scales + begin, end - begin);
-    }
+    wave::barrier();
+    add_panels(args, origin, shared);
   }
 
-  MXREF_DEVICE void start_copy(Stage& stage) {
-    if constexpr (kFused) scale_copier.start_next(stage.scales);
-    w_copier.start_next(stage.w);
-    x_copier.start_next(stage.x);
-  }
+  static MXREF_DEVICE void load_stages(const Args& args, TileOrigin origin, Shared& shared) {
+    const int k_count = args.w.cols;
+    const int stage_count = (k_count + kStageK - 1) / kStageK;
+    WeightCopier w(args.w.codes + int64_t{origin.n} * k_count * kWeightBytes, k_count * kWeightBytes,
+                   args.w.rows - origin.n);
+    XCopier x(args.x.codes + int64_t{origin.m} * k_count * 2, k_count * 2, args.x.rows - origin.m);
+    Scales scales(args.w, origin.n);
+    const auto start_weights = [&](Stage& stage) {
+      if constexpr (kFused) scales.start_next(stage.scales);
+      w.start_next(stage.w);
+    };
 
-  MXREF_DEVICE void multiply() {
-    MXREF_UNROLL
-    for (int i = 0; i < kStages - 1; ++i) {
-      if (i == 0 || i * kStageK < k_count) start_copy(shared.stages[i]);
+    const int early = args.overlaps ? smaller(kStages, stage_count) : 0;
+    MXREF_NO_UNROLL
+    for (int i = 0; i < early; ++i) start_weights(shared.stages[i]);
+    wave::await_earlier_kernels();
+    MXREF_NO_UNROLL
+    for (int i = 0; i < kStages; ++i) {
+      if (i >= early && i < stage_count) start_weights(shared.stages[i]);
+      if (i < stage_count) x.start_next(shared.stages[i].x);
       wave::commit_copies();
     }
-    int scale_offsets[kWeightSlabs];
-    MXREF_UNROLL
-    for (int slab = 0; slab < kWeightSlabs; ++slab) {
-      scale_offsets[slab] = scale_copier.place(args.w, origin.n, wave_n + slab * Mma::kSlabRows + slab_row) +
-                            panel * kTiling.tile_k / kBlock;
-    }
-    Stage* current = shared.stages;
-    Stage* vacant = shared.stages + kStages - 1;
+    wave::await_copies<kStages - 1>();
+    wave::barrier();
     MXREF_NO_UNROLL
-    for (int k_left = k_count; k_left > 0; k_left -= kStageK) {
+    for (int i = 1, vacant = 0; i < stage_count; ++i, vacant = vacant + 1 == kStages ? 0 : vacant + 1) {
+      const bool more = i + kStages - 1 < stage_count;
+      if (!more) wave::release_next_kernel();  // Any sooner, its loads would hold up ours.
       wave::await_copies<kStages - 2>();
       wave::barrier();
-      if (k_left > (kStages - 1) * kStageK) start_copy(*vacant);
-      wave::commit_copies();
-      const int blocks = (k_left - panel * kTiling.tile_k) >> 5;
-      if (blocks >= kTiling.tile_k / kBlock) {
-        MXREF_UNROLL
-        for (int i = 0; i < kTiling.tile_k / kBlock; ++i) multiply_block(*current, i, scale_offsets);
-      } else if constexpr (kTiling.tile_k > kBlock) {
-        MXREF_NO_UNROLL
-        for (int i = 0; i < blocks; ++i) multiply_block(*current, i, scale_offsets);
+      if (more) {
+        start_weights(shared.stages[vacant]);
+        x.start_next(shared.stages[vacant].x);
       }
-      vacant = current;
-      current = current == shared.stages + kStages - 1 ? shared.stages : current + 1;
+      wave::commit_copies();
     }
+    wave::release_next_kernel();
+    wave::barrier();
   }
 
-  // 32 k of this wave's tile.
-  MXREF_DEVICE void multiply_block(const Stage& stage, int block, const int* scale_offsets) {
-    const uint8_t* const w_lane = &stage.w[wave_n + slab_row][lane_k * kWeightBytes];
-    const uint8_t* const x_lane = &stage.x[slab_row % kM][lane_k * 2];
-    uint32_t scales[kWeightSlabs] = {};
-    MXREF_UNROLL
-    for (int slab = 0; kFused && slab < kWeightSlabs; ++slab) {
-      scales[slab] = scale_pair((stage.scales + scale_offsets[slab])[block]);
-    }
-    MXREF_UNROLL
-    for (int step = 0; step < kBlock; step += Mma::kDepth) {
-      const int k = block * kBlock + step;
-      Mma::Slab a[kWeightSlabs];
+  struct Multiplier {
+    const Args& args;
+    const TileOrigin origin;
+    const int panel;
+    const int first_row;
+    const int lane = wave::thread_index() % wave::kLanes;
+    const int slab_row = Mma::slab_row(lane);
+    const ScalePairs scale_pair{args.scale_decode};
+    int scale_places[kSlabsN] = {};
+    Floats<4> sums[kTilesN][kSlabsM] = {};
+
+    MXREF_DEVICE void run(Shared& shared) {
+      constexpr int kBlocks = kTiling.tile_k / kBlock;
       MXREF_UNROLL
-      for (int slab = 0; slab < kWeightSlabs; ++slab) {
-        const uint8_t* at = w_lane + slab * Mma::kSlabRows * sizeof(stage.w[0]) + k * kWeightBytes;
-        if constexpr (kFused) {
-          a[slab] = widen(load<Words<Mma::kLaneDepth / 4>>(at), scales[slab]);
-        } else {
-          a[slab] = load<Mma::Slab>(at);
+      for (int i = 0; i < kSlabsN; ++i) {
+        scale_places[i] =
+            Scales::place(args.w, origin.n, first_row + i * Mma::kSlabRows + slab_row) + panel * kBlocks;
+      }
+      const Stage* stage = shared.stages;
+      MXREF_NO_UNROLL
+      for (int k_left = args.w.cols; k_left > 0; k_left -= kStageK) {
+        wave::barrier();
+        const int blocks_left = k_left / kBlock - panel * kBlocks;
+        if (blocks_left >= kBlocks) {
+          MXREF_UNROLL
+          for (int i = 0; i < kBlocks; ++i) multiply_block(*stage, i);
+        } else if constexpr (kBlocks > 1) {
+          MXREF_NO_UNROLL
+          for (int i = 0; i < blocks_left; ++i) multiply_block(*stage, i);
+        }
+        stage = stage == shared.stages + kStages - 1 ? shared.stages : stage + 1;
+      }
+      wave::barrier();
+      MXREF_UNROLL
+      for (int j = 0; j < kSlabsM; ++j) {
+        MXREF_UNROLL
+        for (int i = 0; i < 4 * kTilesN; ++i) {
+          const int m = j * Mma::kSlabRows + Mma::b_row(lane, i % 4);
+          const int n = first_row + i / 4 * 16 + Mma::a_row(lane, i % 4);
+          if (kM % Mma::kSlabRows == 0 || m < kM) shared.panel_sums[panel][m][n] = sums[i / 4][j][i % 4];
         }
       }
-      MXREF_UNROLL
-      for (int j = 0; j < kTilesM; ++j) {
-        const auto b = load<Mma::Slab>(x_lane + j * Mma::kSlabRows * sizeof(stage.x[0]) + k * 2);
-        MXREF_UNROLL
-        for (int i = 0; i < kTilesN; ++i) Mma::multiply_add(&a[i * 16 / Mma::kSlabRows], b, sums[i][j]);
-      }
     }
-  }
 
-  MXREF_DEVICE void add_panels() const {
-    wave::barrier();
-    MXREF_UNROLL
-    for (int j = 0; j < kTilesM; ++j) {
+    // 32 k of this wave's tile.
+    MXREF_DEVICE void multiply_block(const Stage& stage, int block) {
+      uint32_t scales[kSlabsN] = {};
       MXREF_UNROLL
-      for (int i = 0; i < 4 * kTilesN; ++i) {
-        const int m = j * Mma::kSlabRows + Mma::b_row(lane, i % 4);
-        const int n = wave_n + i / 4 * 16 + Mma::a_row(lane, i % 4);
-        if (kM % Mma::kSlabRows == 0 || m < kM) shared.panel_sums[panel][m][n] = sums[i / 4][j][i % 4];
+      for (int i = 0; kFused && i < kSlabsN; ++i)
+        scales[i] = scale_pair((stage.scales + scale_places[i])[block]);
+      MXREF_UNROLL
+      for (int step = 0; step < kBlock; step += Mma::kDepth) {
+        const int k = panel * kTiling.tile_k + block * kBlock + step + Mma::slab_k(lane);
+        const uint8_t* const w =
+            stage.w.bytes + WeightCopier::Tile::place(first_row + slab_row, k * kWeightBytes);
+        const uint8_t* const x = stage.x.bytes + XCopier::Tile::place(slab_row % kM, k * 2);
+        Mma::Slab a[kSlabsN];
+        Mma::Slab b[kSlabsM];
+        MXREF_UNROLL
+        for (int j = 0; j < kSlabsM; ++j) b[j] = load<Mma::Slab>(x + j * Mma::kSlabRows * kStageK * 2);
+        MXREF_UNROLL
+        for (int i = 0; i < kSlabsN; ++i) {
+          const uint8_t* const at = w + i * Mma::kSlabRows * kStageK * kWeightBytes;
+          if constexpr (kFused) {
+            a[i] = widen(load<Words<Mma::kLaneDepth / 4>>(at), scales[i]);
+          } else {
+            a[i] = load<Mma::Slab>(at);
+          }
+        }
+        MXREF_UNROLL
+        for (int i = 0; i < kTilesN; ++i) {
+          MXREF_UNROLL
+          for (int j = 0; j < kSlabsM; ++j) Mma::multiply_add(&a[i * 16 / Mma::kSlabRows], b[j], sums[i][j]);
+        }
       }
     }
-    wave::barrier();
+  };
+
+  static MXREF_DEVICE void add_panels(const Args& args, TileOrigin origin, const Shared& shared) {
+    const int count = smaller(kM, args.x.rows - origin.m) * kN;
     MXREF_NO_UNROLL
-    for (int at = 4 * wave::thread_index(); at < rows_m * kN; at += 4 * kThreads) {
+    for (int at = 4 * wave::thread_index(); at < count; at += 4 * kWaves * wave::kLanes) {
       const int m = at / kN;
       const int n = at % kN;
       auto total = load<Floats<4>>(&shared.panel_sums[0][m][n]);

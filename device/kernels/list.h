@@ -2,6 +2,11 @@
 #pragma once
 
 // clang-format off
+#define MXREF_LINEAR_TILES(Y, X) Y(X, 16x8) Y(X, 48x8) Y(X, 64x8) Y(X, 16x32) Y(X, 64x32) Y(X, 48x64) Y(X, 64x64)
+#define MXREF_LINEAR_KERNELS(X, tile) \
+  X(bf16_gemm_##tile,    LinearGemm<kLinear##tile, Format::bf16>) \
+  X(fused_gemm_##tile,   LinearGemm<kLinear##tile, Format::e4m3>)
+
 #define MXREF_KERNELS(X) \
   X(dequantize,          Dequantize) \
   X(quantize,            Quantize) \
@@ -12,10 +17,7 @@
   X(chain_exp2,          Elementwise<Exp2>) \
   X(chain_multiply,      Elementwise<MultiplyByScales>) \
   X(chain_f32_to_bf16,   Elementwise<F32ToBf16>) \
-  X(bf16_gemm_8,         LinearGemm<kLinear8, Format::bf16>) \
-  X(bf16_gemm_64,        LinearGemm<kLinear64, Format::bf16>) \
-  X(fused_gemm_8,        LinearGemm<kLinear8, Format::e4m3>) \
-  X(fused_gemm_64,       LinearGemm<kLinear64, Format::e4m3>) \
+  MXREF_LINEAR_TILES(MXREF_LINEAR_KERNELS, X) \
   X(scaled_gemm_fp8_16,  ScaledGemm<kScaled16, Format::e4m3, ScaledBy::instruction>) \
   X(scaled_gemm_fp8_32,  ScaledGemm<kScaled32, Format::e4m3, ScaledBy::instruction>) \
   X(scaled_gemm_fp4_16,  ScaledGemm<kScaled16, Format::e2m1, ScaledBy::instruction>) \

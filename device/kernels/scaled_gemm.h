@@ -4,7 +4,7 @@
 
 #include <type_traits>
 
-#include "device/kernels/common.h"
+#include "device/kernels/staging.h"
 #include "reference/dot_scalar.h"
 
 namespace mxref::kernels {
@@ -40,9 +40,11 @@ struct ScaledGemm {
   static constexpr bool kSoftware = kScaledBy == ScaledBy::software;
   static constexpr int kWeightsPerByte = kWeight == Format::e2m1 ? 2 : 1;
 
-  struct alignas(16) Stage {
-    uint8_t w[kSide][kStepK / kWeightsPerByte + 16];
-    uint8_t x[kSide][kStepK + 16];
+  using WeightCopier = TileCopier<kThreads, kSide, kStepK / kWeightsPerByte>;
+  using XCopier = TileCopier<kThreads, kSide, kStepK>;
+  struct Stage {
+    typename WeightCopier::Tile w;
+    typename XCopier::Tile x;
   };
   using Shared = std::conditional_t<kStaged, Stage[2], char>;
   using Sums = Floats<kSums>[kTiles * kTiles];
@@ -72,21 +74,19 @@ struct ScaledGemm {
   const TileOrigin origin;
   const int lane_row = wave::thread_index() % kWidth;
   const int lane_group = wave::thread_index() / kWidth % kLaneGroups;
-  const int wave_n = origin.n + wave::thread_index() / wave::kMfmaLanes / kTiling.waves * kTiles * kWidth;
-  const int wave_m = origin.m + wave::thread_index() / wave::kMfmaLanes % kTiling.waves * kTiles * kWidth;
-
-  TileCopier<kThreads, kSide, kStepK / kWeightsPerByte> w_copier{
-      global_w(origin.n, 0), args.w.cols / kWeightsPerByte, args.w.rows - origin.n};
-  TileCopier<kThreads, kSide, kStepK> x_copier{global_x(origin.m, 0), args.x.cols, args.x.rows - origin.m};
+  const int wave_index = wave::uniform(wave::thread_index() / wave::kMfmaLanes);
+  const int wave_n = origin.n + wave_index / kTiling.waves * kTiles * kWidth;
+  const int wave_m = origin.m + wave_index % kTiling.waves * kTiles * kWidth;
+  WeightCopier w_copier{row_of<kWeightsPerByte>(args.w, origin.n), args.w.cols / kWeightsPerByte,
+                        args.w.rows - origin.n};
+  XCopier x_copier{row_of<1>(args.x, origin.m), args.x.cols, args.x.rows - origin.m};
 
   static MXREF_DEVICE float f32_scale(const Matrix& matrix, int row, int k) {
     return load<float>(matrix.scales + 4 * matrix.scale_index(smaller(row, matrix.rows - 1), k));
   }
-  MXREF_DEVICE const uint8_t* global_w(int row, int k) const {
-    return args.w.codes + (int64_t{row} * args.w.cols + k) / kWeightsPerByte;
-  }
-  MXREF_DEVICE const uint8_t* global_x(int row, int k) const {
-    return args.x.codes + int64_t{row} * args.x.cols + k;
+  template <int kPerByte>
+  static MXREF_DEVICE const uint8_t* row_of(const Matrix& matrix, int row) {
+    return matrix.codes + int64_t{row} * (matrix.cols / kPerByte);
   }
   static MXREF_DEVICE Stage& stage(int k) { return wave::shared<Stage[2]>()[k / kStepK % 2]; }
 
@@ -98,16 +98,20 @@ struct ScaledGemm {
     }
   }
 
-  // This lane's part of the instruction that starts at `k` of `row`, where `at` points. Past the end of K it
-  // holds zeros under the scale 1: the stray byte 255 would make even zeros NaN.
-  template <int kPerByte>
-  MXREF_DEVICE wave::MfmaOperand operand(const Matrix& matrix, int row, int k, const uint8_t* at) const {
+  // This lane's part of the instruction that starts at `k`, for the slab that starts at `first_row`. Lanes
+  // past the last row repeat it. Past the end of K they hold zeros under the scale 1, since a stray byte 255
+  // would make even zeros NaN.
+  template <int kPerByte, class Tile>
+  MXREF_DEVICE wave::MfmaOperand operand(const Matrix& matrix, const Tile* tile, int first_row, int k) const {
+    const int row = smaller(first_row + lane_row, matrix.rows - 1);
     wave::MfmaOperand result = {{}, static_cast<uint32_t>(E8m0::one)};
     // The wave's lane groups take 16 bytes each in turn: once for fp4, twice for fp8.
     MXREF_UNROLL
     for (int turn = 0; turn < 2 / kPerByte; ++turn) {
-      const int offset = 16 * (turn * kLaneGroups + lane_group);
-      const Words<4> piece = k + offset * kPerByte < matrix.cols ? load<Words<4>>(at + offset) : Words<4>{};
+      const int byte = k / kPerByte + 16 * (turn * kLaneGroups + lane_group);
+      const uint8_t* at = kStaged ? tile->bytes + Tile::place(row % kSide, byte % (kStepK / kPerByte))
+                                  : row_of<kPerByte>(matrix, row) + byte;
+      const Words<4> piece = byte * kPerByte < matrix.cols ? load<Words<4>>(at) : Words<4>{};
       MXREF_UNROLL
       for (int i = 0; i < 4; ++i) result.data[4 * turn + i] = piece[i];
     }
@@ -117,7 +121,6 @@ struct ScaledGemm {
     return result;
   }
 
-  // Lanes past the last row repeat it.
   MXREF_DEVICE void multiply(int step_k, Sums& sums) const {
     MXREF_UNROLL
     for (int offset = 0; offset < kStepK; offset += kDepth) {
@@ -127,15 +130,8 @@ struct ScaledGemm {
       wave::MfmaOperand x[kTiles];
       MXREF_UNROLL
       for (int i = 0; i < kTiles; ++i) {
-        const int n = smaller(wave_n + i * kWidth + lane_row, args.w.rows - 1);
-        const int m = smaller(wave_m + i * kWidth + lane_row, args.x.rows - 1);
-        if constexpr (kStaged) {
-          w[i] = operand<kWeightsPerByte>(args.w, n, k, &stage(k).w[n - origin.n][offset / kWeightsPerByte]);
-          x[i] = operand<1>(args.x, m, k, &stage(k).x[m - origin.m][offset]);
-        } else {
-          w[i] = operand<kWeightsPerByte>(args.w, n, k, global_w(n, k));
-          x[i] = operand<1>(args.x, m, k, global_x(m, k));
-        }
+        w[i] = operand<kWeightsPerByte>(args.w, kStaged ? &stage(k).w : nullptr, wave_n + i * kWidth, k);
+        x[i] = operand<1>(args.x, kStaged ? &stage(k).x : nullptr, wave_m + i * kWidth, k);
       }
       MXREF_UNROLL
       for (int i = 0; i < kTiles; ++i) {

@@ -40,7 +40,7 @@ MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from, int bytes) {
 MXREF_DEVICE void commit_copies() {}
 template <int kGroupsInFlight>
 MXREF_DEVICE void await_copies() {}
-MXREF_DEVICE void prefetch(const uint8_t* /*address*/, int /*bytes*/) {}
 MXREF_DEVICE void await_earlier_kernels() {}
+MXREF_DEVICE void release_next_kernel() {}
 
 }  // namespace mxref::wave

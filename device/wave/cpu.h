@@ -15,6 +15,8 @@ T& shared() {
   return *static_cast<T*>(shared_memory());
 }
 
+inline int uniform(int value) { return value; }
+
 inline uint32_t shuffle_xor(uint32_t word, int mask) {
   ShuffleLane lane{word, mask};
   meet_wave<emulate_shuffle>(lane);

@@ -23,14 +23,16 @@ MXREF_DEVICE uint32_t shared_address(const void* pointer) {
 
 template <class T>
 MXREF_DEVICE T& shared() {
-  extern __shared__ Words<4> memory[];
+  extern __shared__ __align__(128) uint8_t memory[];
   // Held in a register: nvcc would read a slow special register again at each use.
   uint32_t address = shared_address(memory);
   asm volatile("" : "+r"(address));
   return *static_cast<T*>(__cvta_shared_to_generic(address));
 }
 
-MXREF_DEVICE void barrier() { __syncthreads(); }
+MXREF_DEVICE int uniform(int value) { return value; }
+// Unlike __syncthreads(), the instruction allows waves to meet from different places in the code.
+MXREF_DEVICE void barrier() { asm volatile("bar.sync 0;" ::: "memory"); }
 MXREF_DEVICE uint32_t shuffle_xor(uint32_t word, int mask) { return __shfl_xor_sync(~0U, word, mask); }
 
 MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from, bool wanted) {
@@ -52,14 +54,8 @@ MXREF_DEVICE void await_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kGroupsInFlight) : "memory");
 }
 
-// Into L2 only, where a write by a kernel that still runs replaces it.
-MXREF_DEVICE void prefetch(const uint8_t* address, int bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address), "r"(bytes));
-}
-// Also lets the next kernel start, up to its own call of this.
-MXREF_DEVICE void await_earlier_kernels() {
-  asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
-}
+MXREF_DEVICE void await_earlier_kernels() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+MXREF_DEVICE void release_next_kernel() { asm volatile("griddepcontrol.launch_dependents;" ::: "memory"); }
 
 // Through f16 and f32, in which every code is exact, so that the multiplication is the only rounding.
 MXREF_DEVICE Words<2> bf16_from_e4m3(uint32_t codes, uint32_t scale_pair) {

@@ -21,11 +21,15 @@ struct Lane {
   bool fp16_ovfl = false;
 };
 
+struct alignas(128) Line {
+  std::array<uint8_t, 128> bytes;
+};
+
 // One CPU thread's lanes, which serve one block after another.
 class Block {
  public:
   Block(int threads, size_t shared_bytes, const std::function<void()>& body)
-      : lanes_(threads), shared_(ceil_div(static_cast<int64_t>(shared_bytes), sizeof(Words<4>))) {
+      : lanes_(threads), shared_(ceil_div(static_cast<int64_t>(shared_bytes), sizeof(Line))) {
     for (Lane& lane : lanes_) {
       lane.fiber = {std::allocator_arg, boost::context::fixedsize_stack(kStackBytes),
                     [this, &lane, &body](boost::context::fiber&& scheduler) {
@@ -51,7 +55,7 @@ class Block {
 
   void run(std::string_view kernel, uint32_t index) {
     index_ = index;
-    std::ranges::fill(shared_, Words<4>{~0U, ~0U, ~0U, ~0U});
+    for (Line& line : shared_) line.bytes.fill(0xFF);
     for (Lane& lane : lanes_) lane.fp16_ovfl = false;
     const int waves = static_cast<int>(lanes_.size()) / kMfmaLanes;
     for (int at_end = 0; at_end < waves;) {
@@ -103,7 +107,7 @@ class Block {
   }
 
   std::vector<Lane> lanes_;
-  std::vector<Words<4>> shared_;
+  std::vector<Line> shared_;
   Lane* running_ = nullptr;
   uint32_t index_ = 0;
   bool closing_ = false;

@@ -17,6 +17,8 @@ MXREF_DEVICE T& shared() {
   return memory;
 }
 
+MXREF_DEVICE int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
 MXREF_DEVICE void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
   __builtin_amdgcn_s_barrier();

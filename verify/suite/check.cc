@@ -2,6 +2,7 @@
 
 #include "model/shard.h"
 #include "reference/parallel.h"
+#include "reference/random.h"
 #include "reference/spelling.h"
 #include "verify/suite/checks.h"
 
@@ -73,9 +74,14 @@ SuiteReport check(Device& device, const CheckOptions& options) {
   add_target_checks(checks);
   add_fault_checks(checks);
 
+  std::erase_if(checks, [&](const Check& one) {
+    return (one.group + '\n' + one.name).find(options.only) == std::string::npos;
+  });
+  if (checks.empty()) fail("no check has '{}' in its group or name", options.only);
+
   Progress progress("check", static_cast<int64_t>(checks.size()));
   for (const Check& next : checks) {
-    Checker checker(device, options.plant, options.seed + (report.outcomes.size() << 32));
+    Checker checker(device, options.plant, Random(options.seed, next.name.size()).next());
     within(next.name, [&] { next.run(checker); });
     report.outcomes.push_back({next.group, next.name, checker.outcome().against, checker.outcome().failure});
     progress.report(static_cast<int64_t>(report.outcomes.size()));

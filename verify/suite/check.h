@@ -18,6 +18,7 @@ struct CheckOptions {
   std::vector<int64_t> m;
   // Crops N of the production shapes; K is kept. Without it only the model's weights on `cpu` are cropped.
   std::optional<int64_t> max_rows;
+  std::string only;  // Keeps the checks that have this text in their group or name.
   uint64_t seed = 0;
   PlantedFault plant = PlantedFault::none;  // Shows that the suite can fail.
 };

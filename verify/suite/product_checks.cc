@@ -37,18 +37,18 @@ struct Trial {
   }
 
   // The fused kernel, and the bf16 one on what the dequantize kernel gives.
-  void linear(const ScaledTensor& w, ScaleDecode how) const {
+  void linear(const ScaledTensor& w, std::optional<size_t> tile = {}) const {
     const ScaledTensor values = x(kBf16);
-    Expected expected({values, {dequantize(w, Format::bf16, how), std::nullopt}});
+    Expected expected({values, {dequantize(w), std::nullopt}});
     repeat([&](Device& device) {
       const DeviceMatrix activations(device, values);
       const DeviceMatrix weight(device, w);
       const DeviceMatrix plain(device, Format::bf16, sizes.n, sizes.k);
-      ops::dequantize(weight, plain, how);
+      ops::dequantize(weight, plain);
       for (const DeviceMatrix* held : {&weight, &plain}) {
         const DeviceTensor y(device, out, {sizes.m, sizes.n});
         checker.require_product(held == &plain ? "the bf16 product" : "the fused product", y, expected,
-                                ops::linear_gemm(activations, *held, y, how));
+                                ops::linear_gemm(activations, *held, y, ScaleDecode::ocp, tile));
       }
     });
   }
@@ -59,6 +59,15 @@ constexpr OperandSpec kBlockWeight = {Format::e4m3, {128, 128}, true};
 // One row, column and block; each side just past a tile of each kernel; and each remainder of K by 128.
 constexpr Sizes kRaggedSizes[] = {{1, 1, 32},   {2, 17, 64},   {8, 33, 96},   {3, 5, 1184}, {9, 49, 160},
                                   {33, 7, 576}, {5, 131, 128}, {130, 2, 288}, {65, 131, 32}};
+
+// One row more than a block takes, of x and then of w; and a K that laps the stages in shared memory.
+void check_linear_tile(Checker& checker, size_t index) {
+  const Tile tile = ops::linear_tiles()[index];
+  for (const Sizes& sizes : {Sizes{tile.rows + 1, tile.cols, 96}, {2, tile.cols + 1, 2144}}) {
+    const Trial trial{checker, sizes, Pattern::varied, DType::f32};
+    trial.linear(trial.w(kMxfp8), index);
+  }
+}
 
 // Row r of the weight is under the scale byte r. Codes and x are positive, so Inf, NaN and 0 stay apart.
 void check_every_scale(Checker& checker) {
@@ -91,7 +100,7 @@ void check_products(Checker& checker, Sizes sizes, const OperandSpec& weight, Pa
     return trial.scaled(ops::block_scaled_gemm, trial.x({Format::e4m3, {1, 128}, true}), upcast_scales(w));
   }
   trial.scaled(ops::scaled_gemm, trial.x(kMxfp8), w);
-  if (weight.format == Format::e4m3) trial.linear(w, ScaleDecode::ocp);
+  if (weight.format == Format::e4m3) trial.linear(w);
 }
 
 void add_product_checks(std::vector<Check>& checks) {
@@ -114,6 +123,11 @@ void add_product_checks(std::vector<Check>& checks) {
                         }
                         check_products(checker, {34, 16, 160}, weight, nans, DType::bf16);
                       }});
+  }
+  for (size_t index = 0; const Tile tile : ops::linear_tiles()) {
+    checks.push_back({group, fmt::format("fused and bf16, {} rows by {} of x", tile.cols, tile.rows),
+                      [index](Checker& checker) { check_linear_tile(checker, index); }});
+    ++index;
   }
   checks.push_back({group, "fused, each scale byte and decode", check_every_scale});
 }

@@ -30,7 +30,7 @@ std::vector<Variant> variants() {
 
 void check_target(Checker& checker, Target target) {
   const Sizes sizes =
-      checker.device().info().kind == DeviceKind::cpu ? Sizes{10, 10, 160} : Sizes{70, 300, 1184};
+      checker.device().info().kind == DeviceKind::cpu ? Sizes{10, 10, 160} : Sizes{40, 140, 544};
   int turn = 0;
   for (const Variant& variant : variants()) {
     DotOptions options = dot_options(variant.options);

@@ -72,8 +72,7 @@ void WatchedDevice::launch(const Launch& launch) {
   }
   device_.launch(changed);
 
-  uint8_t* out = nullptr;
-  std::memcpy(static_cast<void*>(&out), launch.args.data(), sizeof(out));
+  uint8_t* const out = output_of(launch);
   if (fault_ == PlantedFault::flipped_bit) flip_bit(out);
   if (fault_ == PlantedFault::overrun && surroundings_.guards) flip_bit(out + allocations_.at(out).bytes);
 }

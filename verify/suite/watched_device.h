@@ -35,6 +35,9 @@ class WatchedDevice final : public Device {
   void upload(uint8_t* to, std::span<const uint8_t> from) override;
   void download(std::span<uint8_t> to, const uint8_t* from) override { device_.download(to, from); }
   void launch(const Launch& launch) override;
+  bool can_overlap(std::initializer_list<const void*> inputs) const override {
+    return device_.can_overlap(inputs);
+  }
 
   // The kernels launched since the last call.
   std::vector<Kernel> take_launches() { return std::exchange(launches_, {}); }

@@ -1,0 +1,107 @@
+// Copies from global to shared memory, one tile after another from left to right.
+#pragma once
+
+#include "device/kernels/common.h"
+
+namespace mxref::kernels {
+
+// Each row permutes the 16-byte pieces of its 128-byte lines in one of eight ways, so that a column of pieces
+// lies in all banks. Padding the rows would do that too, but it splits every copied line in two.
+template <int kRows, int kBytes>
+struct alignas(16) SharedTile {
+  uint8_t bytes[kRows * kBytes];
+
+  // The place of a row's byte. Eight rows or 128 bytes further on, it is that much further.
+  static constexpr int place(int row, int byte) {
+    return row * kBytes + (byte ^ (((row & 3) << 5 | (row & 4) << 2) & (kBytes - 1)));
+  }
+};
+
+// The part of one of the block's first kThreads threads in copying a matrix. Its pieces lie along a row where
+// they can, since those addresses differ by constants.
+template <int kThreads, int kRows, int kBytes>
+class TileCopier {
+ public:
+  using Tile = SharedTile<kRows, kBytes>;
+
+  // `from` is the start of the first row, in a matrix of `pitch` bytes a row. What lies past `rows` or past
+  // the end of a row is not copied.
+  MXREF_DEVICE TileCopier(const uint8_t* from, int pitch, int rows)
+      : rows_left_(smaller(rows, kRows) - first_row()),
+        bytes_left_(pitch - first_byte()),
+        row_step_(int64_t{pitch} * kRowsAtOnce),
+        from_(from + int64_t{pitch} * first_row() + first_byte()) {}
+
+  MXREF_DEVICE void start_next(Tile& tile) {
+    uint8_t* const to = &tile.bytes[0] + Tile::place(first_row(), first_byte());
+    const uint8_t* from = from_;
+    MXREF_UNROLL
+    for (int row = 0; row < kRows; row += kRowsAtOnce, from += row_step_) {
+      const int bytes = row < rows_left_ ? bytes_left_ : 0;
+      MXREF_UNROLL
+      for (int at = 0; at < kBytes; at += kThreadsPerRow * 16) {
+        wave::copy_piece(to + row * kBytes + at, from + at, at < bytes);
+      }
+    }
+    from_ += kBytes;
+    bytes_left_ -= kBytes;
+  }
+
+ private:
+  // At least a line, and at most a row.
+  static constexpr int kThreadsPerRow = smaller(1 << floor_log2(larger(kThreads / kRows, 8)), kBytes / 16);
+  static constexpr int kRowsAtOnce = kThreads / kThreadsPerRow;
+  static_assert(kRowsAtOnce % 8 == 0 && kBytes % (16 * kThreadsPerRow) == 0);
+
+  static MXREF_DEVICE int first_row() { return wave::thread_index() / kThreadsPerRow; }
+  static MXREF_DEVICE int first_byte() { return wave::thread_index() % kThreadsPerRow * 16; }
+
+  int rows_left_;
+  int bytes_left_;
+  int64_t row_step_;
+  const uint8_t* from_;
+};
+
+// TileCopier's counterpart for kCols scales of each row. Since a row need not start on a word, it copies the
+// words that cover them.
+template <int kThreads, int kRows, int kCols>
+class ScaleCopier {
+ public:
+  using Tile = uint8_t[kRows * (kCols + 4)];
+
+  MXREF_DEVICE ScaleCopier(const Matrix& matrix, int first_row) {
+    MXREF_UNROLL
+    for (int i = 0; i < kCopies; ++i) {
+      const int word = i * kThreads + wave::thread_index();
+      const int row = first_row + word / kWords;
+      const int64_t start = matrix.scale_index(row, 0);
+      const int offset = word % kWords * 4 - static_cast<int>(start & 3);
+      from_[i] = matrix.scales + start + offset;
+      bytes_left_[i] = word < kRows * kWords && row < matrix.rows ? matrix.scale_cols - offset : 0;
+    }
+  }
+
+  // Where a row's first scale lands.
+  static MXREF_DEVICE int place(const Matrix& matrix, int first_row, int row) {
+    return row * 4 * kWords + static_cast<int>(matrix.scale_index(first_row + row, 0) & 3);
+  }
+
+  MXREF_DEVICE void start_next(Tile& to) {
+    MXREF_UNROLL
+    for (int i = 0; i < kCopies; ++i) {
+      wave::copy_word(&to[0] + 4 * (i * kThreads + wave::thread_index()), from_[i],
+                      smaller(bytes_left_[i], 4));
+      from_[i] += kCols;
+      bytes_left_[i] -= kCols;
+    }
+  }
+
+ private:
+  static constexpr int kWords = kCols / 4 + 1;
+  static constexpr int kCopies = (kRows * kWords + kThreads - 1) / kThreads;
+
+  const uint8_t* from_[kCopies];
+  int bytes_left_[kCopies];
+};
+
+}  // namespace mxref::kernels
