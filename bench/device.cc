@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <thread>
 
 #include "device/backend/gpu.h"
 #include "device/dot.h"
@@ -24,6 +25,8 @@ ScaledTensor operand(int side, int64_t rows, int64_t k, Format format) {
 // Microseconds a call, with launches that may overlap and with launches that may not.
 void report(Gpu& gpu, std::string_view op, const Shape& shape, const std::function<void(int)>& call) {
   const auto median_us = [&](bool overlap) {
+    std::this_thread::sleep_for(
+        std::chrono::milliseconds(100));  // Or the last row's power draw slows this one.
     gpu.allow_overlap(overlap);
     std::vector<double> times = gpu.time_us(
         [&] {

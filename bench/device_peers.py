@@ -7,6 +7,7 @@ import json
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 
 import torch
@@ -30,6 +31,7 @@ def time_us(call: Callable[[int], object], keep: bool = False) -> float:
                 outputs.clear()
     start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     times = []
+    time.sleep(0.1)
     for _ in range(REPLAYS + 1):
         start.record()
         graph.replay()

@@ -38,6 +38,7 @@ void add_check(CLI::App& program) {
   command.setting(*settings, "m", "Rows of x for the model's linears [1,8,64,200 on a GPU; 1,7 on cpu]");
   command.setting(*settings, "max_rows", "Crop N of the production shapes to this");
   command.setting(*settings, "only", "Run the checks that have this text in their group or name");
+  command.flag(*settings, "bare", "Run each case once and without guard bytes, for a sanitizer to watch");
   command.setting(*settings, "plant", "A fault that must turn the check red: " + choices<PlantedFault>());
   command.run([settings](bool json) {
     CheckOptions options;
@@ -50,6 +51,7 @@ void add_check(CLI::App& program) {
     options.max_rows = integer(*settings, "max_rows", 1);
     options.seed = integer(*settings, "seed", 0).value_or(0);
     options.only = lookup(*settings, "only").value_or("");
+    options.bare = lookup(*settings, "bare") == "true";
     options.plant = parse<PlantedFault>(lookup(*settings, "plant").value_or("none"));
     return print(check(*open(*settings), options), json);
   });

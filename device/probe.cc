@@ -18,6 +18,11 @@ void require_operands(const DotInputs& inputs, Format a, Format b, int64_t rows,
   }
 }
 
+void require_mode(const Device& device, bool fp16_ovfl) {
+  if (fp16_ovfl && device.info().kind == DeviceKind::cuda)
+    fail("{} has no FP16_OVFL", to_string(device.info()));
+}
+
 wave::MfmaOperand registers_of(const MatrixView& matrix, int width, int lane, int scale_byte) {
   wave::MfmaOperand operand = {};
   const int row = wave::operand_row(width, lane);
@@ -49,6 +54,8 @@ std::vector<Tensor> probe_scaled_mfma(Device& device, const wave::MfmaForm& form
   const std::vector<wave::MfmaForm> forms = probe_forms();
   const auto index = static_cast<int>(std::ranges::find(forms, form) - forms.begin());
   if (index == kernels::kProbeForms) fail("no probe holds that form of the scaled instruction");
+  if (device.info().kind == DeviceKind::cuda)
+    fail("{} has no scaled instruction to probe", to_string(device.info()));
   const int width = form.width;
   const auto place = [&](int lane, int i) {
     return wave::sum_row(width, lane, i) * width + wave::operand_row(width, lane);
@@ -82,6 +89,7 @@ std::vector<Tensor> probe_scaled_mfma(Device& device, const wave::MfmaForm& form
 }
 
 std::vector<Tensor> probe_bf16_mma(Device& device, std::span<const DotInputs> inputs, bool fp16_ovfl) {
+  require_mode(device, fp16_ovfl);
   std::vector<uint8_t> a;
   std::vector<uint8_t> b;
   std::vector<uint8_t> c;
@@ -107,6 +115,7 @@ std::vector<Tensor> probe_bf16_mma(Device& device, std::span<const DotInputs> in
 }
 
 Tensor probe_convert(Device& device, const Tensor& codes, bool fp16_ovfl) {
+  require_mode(device, fp16_ovfl);
   std::vector<uint32_t> scale_pairs(256);
   for (uint32_t byte = 0; byte < 256; ++byte) scale_pairs[byte] = kernels::ScalePairs(ScaleDecode::ocp)(byte);
   const DeviceTensor scales = to_device(device, scale_pairs);

@@ -107,7 +107,8 @@ Card find_card(const Runtime& runtime) {
     fail("{} is sm_{}{}, and the kernels need sm_90 (H100 or H200)", name.data(), major, minor);
   }
   card.info = {runtime.kind(), name.data(), hip ? Target::gfx950_bf16 : Target::sm90_bf16};
-  runtime.call(kAttribute, &card.info.compute_units, hip ? kHipComputeUnits : kCudaComputeUnits, card.handle);
+  runtime.call(kAttribute, &card.info.compute_units, hip ? kHipComputeUnits : kCudaComputeUnits,
+               hip ? ordinal : card.handle);
   return card;
 }
 

@@ -2,6 +2,7 @@
 //   Args                  its one argument, whose first member points at its output
 //   threads(lanes)        the size of a block, given the back end's wave width
 //   Shared                its shared memory, if it has any
+//   kResidentBlocks       how many blocks an H100's SM should have registers for, if more than one
 //   run(args)             the code of one thread
 #pragma once
 

@@ -26,7 +26,8 @@ class ScalePairs {
 // dequantize_element of 4 N codes, but for the bits of a NaN.
 template <int N>
 MXREF_DEVICE Words<2 * N> widen(const Words<N>& codes, uint32_t scale_pair) {
-  const bool apart = wave::kConvertReadsExponentOnly && (scale_pair == 0 || scale_pair >= 0x7F807F80);
+  // gfx950's convert takes the exponent field of its scale, so it cannot multiply by 0 or by Inf.
+  const bool apart = wave::kIsGfx950 && (scale_pair == 0 || scale_pair >= 0x7F807F80);
   Words<2 * N> pairs;
   MXREF_UNROLL
   for (int i = 0; i < N; ++i) {

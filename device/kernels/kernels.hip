@@ -9,14 +9,15 @@ constexpr int kThreadsOf = K::threads(wave::kLanes);
 #if defined(__HIP__)
 #define MXREF_GLOBAL(K) __attribute__((global, amdgpu_flat_work_group_size(kThreadsOf<K>, kThreadsOf<K>)))
 #else
-// Where shared memory limits the blocks on an SM anyway, the compiler need not save registers for more.
 template <class K>
-constexpr int blocks_per_sm() {
-  if constexpr (requires { typename K::Shared; })
-    return smaller((228 << 10) / (sizeof(typename K::Shared) + 1024), larger(384 / kThreadsOf<K>, 2));
-  return 1;
+constexpr int resident_blocks() {
+  if constexpr (requires { K::kResidentBlocks; }) {
+    return K::kResidentBlocks;
+  } else {
+    return 1;
+  }
 }
-#define MXREF_GLOBAL(K) __global__ __launch_bounds__(kThreadsOf<K>, blocks_per_sm<K>())
+#define MXREF_GLOBAL(K) __global__ __launch_bounds__(kThreadsOf<K>, resident_blocks<K>())
 #endif
 
 #define MXREF_ENTRY(name, ...)                                                       \

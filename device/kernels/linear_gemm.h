@@ -20,7 +20,7 @@ struct LinearTiling {
   int stages;
   int loaders;
 
-  constexpr Order order() const { return {.tile = tile_k, .panels = panels}; }
+  constexpr Order order() const { return {.tile = panels > 1 ? tile_k : 0, .panels = panels}; }
 };
 
 template <LinearTiling kTiling, Format kWeight>
@@ -56,6 +56,7 @@ struct LinearGemm {
     Stage stages[kStages];
     float panel_sums[kTiling.panels][kM][kN + 4];
   };
+  static constexpr int kResidentBlocks = sizeof(Shared) <= 113 << 10 ? 2 : 1;
   static constexpr int threads(int lanes) { return kWaves * lanes; }
 
   // All waves meet at a barrier when a stage has landed, which also says that the one before is free, and

@@ -2,7 +2,8 @@
 #pragma once
 
 // clang-format off
-#define MXREF_LINEAR_TILES(Y, X) Y(X, 16x8) Y(X, 48x8) Y(X, 64x8) Y(X, 16x32) Y(X, 64x32) Y(X, 48x64) Y(X, 64x64)
+#define MXREF_LINEAR_TILES(Y, X) \
+  Y(X, 16x8) Y(X, 48x8) Y(X, 64x8) Y(X, 16x32) Y(X, 64x32) Y(X, 48x64) Y(X, 64x64) Y(X, 128x128)
 #define MXREF_LINEAR_KERNELS(X, tile) \
   X(bf16_gemm_##tile,    LinearGemm<kLinear##tile, Format::bf16>) \
   X(fused_gemm_##tile,   LinearGemm<kLinear##tile, Format::e4m3>)

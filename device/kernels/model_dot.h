@@ -42,6 +42,7 @@ struct ModelPasses {
     Term a[kRows][kBlock + 2];
     float c[kRows][kThreads];
   };
+  static constexpr int kResidentBlocks = 3;
   static constexpr int threads(int /*lanes*/) { return kThreads; }
 
   // Adds a block of k. Returns a bit for each row of a that it had to leave as it was.
@@ -76,6 +77,7 @@ struct ModelPasses {
 
   static MXREF_DEVICE_CALL float add_by_definition(const Operands& operands, int64_t m, int64_t n, int64_t k,
                                                    float c) {
+    if (c != c && !operands.how.fp16_ovfl) return c;
     ScalarUnit{operands.how, operands.a, operands.b, m, n}.passes(c, k, k + kBlock);
     return c;
   }
@@ -93,7 +95,7 @@ struct ModelPasses {
     for (int row = 0; row < rows; ++row) shared.c[row][thread] = sums[(m + row) * b.rows + n];
 
     for (int64_t k = begin; k < end; k += kBlock) {
-      MXREF_UNROLL
+      MXREF_NO_UNROLL
       for (int i = thread / kRows; i < kBlock; i += kThreads / kRows) {
         const int row = thread % kRows;
         if (row < rows_of_a) shared.a[row][i] = unpack(a_terms[(k + i) * a.rows + m + row]);

@@ -47,7 +47,8 @@ struct ProbeScaledMfma {
     if (args.fp16_ovfl) wave::set_fp16_ovfl();
     const int64_t lane = int64_t{wave::block_index()} * wave::kMfmaLanes + wave::thread_index();
     const Lane in = args.lanes[lane];
-    issue(args.form, in, args.out[lane], std::make_integer_sequence<int, kProbeForms>());
+    issue(args.form, in, args.out[lane],
+          std::make_integer_sequence<int, wave::kIsGfx950 ? kProbeForms : 0>());
   }
 };
 

@@ -74,10 +74,14 @@ class ScaleCopier {
     for (int i = 0; i < kCopies; ++i) {
       const int word = i * kThreads + wave::thread_index();
       const int row = first_row + word / kWords;
-      const int64_t start = matrix.scale_index(row, 0);
+      const int64_t start = matrix.scale_index(smaller(row, matrix.rows - 1), 0);
       const int offset = word % kWords * 4 - static_cast<int>(start & 3);
       from_[i] = matrix.scales + start + offset;
-      bytes_left_[i] = word < kRows * kWords && row < matrix.rows ? matrix.scale_cols - offset : 0;
+      // A word may run on into the next row of scales, where there is one.
+      const int64_t to_end = matrix.scale_index(matrix.rows - 1, 0) - start + matrix.scale_cols - offset;
+      const int wanted =
+          word < kRows * kWords && row < matrix.rows ? (matrix.scale_cols - offset + 3) & ~3 : 0;
+      bytes_left_[i] = to_end < wanted ? static_cast<int>(to_end) : wanted;
     }
   }
 
@@ -89,8 +93,13 @@ class ScaleCopier {
   MXREF_DEVICE void start_next(Tile& to) {
     MXREF_UNROLL
     for (int i = 0; i < kCopies; ++i) {
-      wave::copy_word(&to[0] + 4 * (i * kThreads + wave::thread_index()), from_[i],
-                      smaller(bytes_left_[i], 4));
+      const int at = 4 * (i * kThreads + wave::thread_index());
+      if (bytes_left_[i] >= 4) {
+        wave::copy_word(&to[at], from_[i]);
+      } else {
+        MXREF_NO_UNROLL
+        for (int byte = 0; byte < bytes_left_[i]; ++byte) to[at + byte] = from_[i][byte];
+      }
       from_[i] += kCols;
       bytes_left_[i] -= kCols;
     }

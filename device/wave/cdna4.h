@@ -8,8 +8,7 @@ namespace mxref::wave {
 
 inline constexpr int kLanes = kMfmaLanes;
 
-// v_cvt_scalef32 takes the exponent field of its scale, so it cannot multiply by 0 or by Inf.
-inline constexpr bool kConvertReadsExponentOnly = true;
+inline constexpr bool kIsGfx950 = true;
 
 // v_mfma_f32_16x16x32_bf16. Operands come in slabs of kSlabRows x kDepth, of which a lane holds kLaneDepth
 // consecutive k of one row. A is 16 rows, and B one slab.
@@ -33,10 +32,7 @@ struct Bf16Mma {
 MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from, bool wanted) {
   if (wanted) store(to, load<Words<4>>(from));
 }
-MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from, int bytes) {
-  if (bytes == 4) return store(to, load<uint32_t>(from));
-  for (int i = 0; i < bytes; ++i) to[i] = from[i];
-}
+MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from) { store(to, load<uint32_t>(from)); }
 MXREF_DEVICE void commit_copies() {}
 template <int kGroupsInFlight>
 MXREF_DEVICE void await_copies() {}

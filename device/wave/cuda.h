@@ -9,7 +9,7 @@
 namespace mxref::wave {
 
 inline constexpr int kLanes = 32;
-inline constexpr bool kConvertReadsExponentOnly = false;
+inline constexpr bool kIsGfx950 = false;
 
 MXREF_DEVICE int thread_index() {
   __builtin_assume(threadIdx.x < 1024);
@@ -41,12 +41,8 @@ MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from, bool wanted) {
                "l"(from), "r"(int{wanted})
                : "memory");
 }
-MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from, int bytes) {
-  asm volatile(
-      "{ .reg .pred p; setp.gt.s32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4, %2; }" ::"r"(
-          shared_address(to)),
-      "l"(from), "r"(bytes)
-      : "memory");
+MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }
 MXREF_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 template <int kGroupsInFlight>
@@ -112,55 +108,70 @@ struct Bf16Mma {
   }
 };
 
-// Two warps lay their registers out as matrices in shared memory, and each lane runs the scalar model.
-MXREF_DEVICE_CALL void emulate_scaled_mfma(MfmaForm form, MfmaOperand a, MfmaOperand b, float* sums) {
-  struct Matrix {
-    uint8_t codes[kMfmaLanes * kLaneElements];
-    E8m0 scales[kMfmaLanes];
-  };
+// One pass of the scalar model, on codes of a byte each.
+template <Format kA, Format kB>
+MXREF_DEVICE_CALL float emulate_pass(Words<4> a_codes, Words<4> b_codes, float c, E8m0 a_scale,
+                                     E8m0 b_scale) {
+  constexpr CdnaUnit kUnit = gfx950_unit(kA, kB);
+  static_assert(kUnit.products == sizeof(a_codes));
+  Number a[kUnit.products];
+  Number b[kUnit.products];
+  MXREF_UNROLL
+  for (int i = 0; i < kUnit.products; ++i) {
+    a[i] = decode(kA, a_codes[i / 4] >> (i % 4 * 8) & 0xFF);
+    b[i] = decode(kB, b_codes[i / 4] >> (i % 4 * 8) & 0xFF);
+  }
+  return float_of(cdna_pass(kUnit, a, b, bits_of(c), a_scale, b_scale));
+}
+
+// A or B of one instruction, row-major.
+struct alignas(16) MfmaMatrix {
+  uint8_t codes[kMfmaLanes * kLaneElements];
+  E8m0 scales[kMfmaLanes];
+
+  MXREF_DEVICE void take(int width, int lane, const MfmaOperand& registers, Format format, int scale_byte) {
+    const int first = operand_row(width, lane) * MfmaForm{width}.depth();
+    MXREF_UNROLL
+    for (int j = 0; j < kLaneElements; j += 4) {
+      uint32_t four = 0;
+      MXREF_UNROLL
+      for (int i = 0; i < 4; ++i) four |= element_code(registers.data, format, j + i) << (8 * i);
+      store(&codes[first + element_k(width, format, lane, j)], four);
+    }
+    scales[first / kBlock + scale_block(width, lane)] = selected_scale(registers.scales, scale_byte);
+  }
+};
+
+// Two warps lay their registers out in shared memory, and each lane runs the model for its own sums.
+template <MfmaForm kForm, int kSums>
+MXREF_DEVICE void scaled_mfma(const MfmaOperand& a, const MfmaOperand& b, Floats<kSums>& sums) {
+  constexpr MfmaForm kThis = kForm;
   constexpr int kMostWaves = 4;
-  __shared__ Matrix matrices[kMostWaves][2];
+  __shared__ MfmaMatrix matrices[kMostWaves][2];
   const int wave = thread_index() / kMfmaLanes;
   const int lane = thread_index() % kMfmaLanes;
-  const int column = operand_row(form.width, lane);
   const auto meet = [&] { asm volatile("bar.sync %0, 64;" ::"r"(wave + 1) : "memory"); };
-  const auto lay_out = [&](Matrix& matrix, const MfmaOperand& operand, Format format, int byte) {
-    for (int j = 0; j < kLaneElements; ++j) {
-      matrix.codes[element_k(form.width, format, lane, j) * form.width + column] =
-          element_code(operand.data, format, j);
-    }
-    matrix.scales[scale_block(form.width, lane) * form.width + column] = selected_scale(operand.scales, byte);
-  };
-  Matrix& x = matrices[wave][0];
-  Matrix& y = matrices[wave][1];
-  lay_out(x, a, form.a, form.a_byte);
-  lay_out(y, b, form.b, form.b_byte);
+  MfmaMatrix& x = matrices[wave][0];
+  MfmaMatrix& y = matrices[wave][1];
+  x.take(kThis.width, lane, a, kThis.a, kThis.a_byte);
+  y.take(kThis.width, lane, b, kThis.b, kThis.b_byte);
   meet();
-
-  const CdnaUnit unit = gfx950_unit(form.a, form.b);
   MXREF_NO_UNROLL
-  for (int k = 0; k < form.depth(); k += unit.products) {
-    Number xs[kBlock];
-    Number ys[kBlock];
-    for (int j = 0; j < unit.products; ++j) ys[j] = decode(form.b, y.codes[(k + j) * form.width + column]);
-    MXREF_NO_UNROLL
-    for (int i = 0; i < form.sums_per_lane(); ++i) {
-      const int row = sum_row(form.width, lane, i);
-      for (int j = 0; j < unit.products; ++j) xs[j] = decode(form.a, x.codes[(k + j) * form.width + row]);
-      const int scales = k / kBlock * form.width;
-      sums[i] = float_of(
-          cdna_pass(unit, xs, ys, bits_of(sums[i]), x.scales[scales + row], y.scales[scales + column]));
+  for (int k = 0; k < kThis.depth(); k += 16) {
+    const int column = operand_row(kThis.width, lane) * kThis.depth() + k;
+    const auto codes = load<Words<4>>(&y.codes[column]);
+    const E8m0 scale = y.scales[column / kBlock];
+    MXREF_UNROLL
+    for (int i = 0; i < kSums; ++i) {
+      const int row = sum_row(kThis.width, lane, i) * kThis.depth() + k;
+      sums[i] = emulate_pass<kThis.a, kThis.b>(load<Words<4>>(&x.codes[row]), codes, sums[i],
+                                               x.scales[row / kBlock], scale);
     }
   }
   meet();
 }
 
-template <MfmaForm kForm, int kSums>
-MXREF_DEVICE void scaled_mfma(const MfmaOperand& a, const MfmaOperand& b, Floats<kSums>& sums) {
-  emulate_scaled_mfma({kForm.width, kForm.a, kForm.b, kForm.a_byte, kForm.b_byte}, a, b, sums.items);
-}
-
-// No such mode exists here, and the self-test does not ask for it.
+// No such mode exists here, and the host does not ask for it.
 MXREF_DEVICE void set_fp16_ovfl() { __trap(); }
 
 }  // namespace mxref::wave

@@ -43,9 +43,11 @@ void multiply_add(const Wave<Lane>& lanes, int width, int depth, const Operand& 
   for (int row = 0; row < width; ++row) {
     for (int k = 0; k < depth; ++k) x[row * depth + k] = decode(a.format, a.rows[row].codes[k]);
   }
+  // At decode sizes most of a tile is padding, in which a row equals the one before.
+  std::array<bool, 32> repeats = {};
+  for (int row = 1; row < width; ++row) repeats[row] = a.rows[row] == a.rows[row - 1];
   std::array<Column, 32> after = before;
   for (int column = 0; column < width; ++column) {
-    // At decode sizes most columns are padding, and equal to their neighbour.
     if (column > 0 && b.rows[column] == b.rows[column - 1] && before[column] == before[column - 1]) {
       after[column] = after[column - 1];
       continue;
@@ -53,6 +55,10 @@ void multiply_add(const Wave<Lane>& lanes, int width, int depth, const Operand& 
     for (int k = 0; k < depth; ++k) y[k] = decode(b.format, b.rows[column].codes[k]);
     for (int row = 0; row < width; ++row) {
       uint32_t& c = after[column][row];
+      if (repeats[row] && c == before[column][row - 1]) {
+        c = after[column][row - 1];
+        continue;
+      }
       for (int k = 0; k < depth; k += kUnit.products) {
         c = pass<kUnit>(&x[row * depth + k], &y[k], c, a.rows[row].scales[k / kBlock],
                         b.rows[column].scales[k / kBlock]);

@@ -81,7 +81,7 @@ SuiteReport check(Device& device, const CheckOptions& options) {
 
   Progress progress("check", static_cast<int64_t>(checks.size()));
   for (const Check& next : checks) {
-    Checker checker(device, options.plant, Random(options.seed, next.name.size()).next());
+    Checker checker(device, options.plant, Random(options.seed, next.name.size()).next(), options.bare);
     within(next.name, [&] { next.run(checker); });
     report.outcomes.push_back({next.group, next.name, checker.outcome().against, checker.outcome().failure});
     progress.report(static_cast<int64_t>(report.outcomes.size()));

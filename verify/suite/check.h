@@ -18,7 +18,8 @@ struct CheckOptions {
   std::vector<int64_t> m;
   // Crops N of the production shapes; K is kept. Without it only the model's weights on `cpu` are cropped.
   std::optional<int64_t> max_rows;
-  std::string only;  // Keeps the checks that have this text in their group or name.
+  std::string only;   // Keeps the checks that have this text in their group or name.
+  bool bare = false;  // Runs each case once and without guard bytes, for a sanitizer to watch.
   uint64_t seed = 0;
   PlantedFault plant = PlantedFault::none;  // Shows that the suite can fail.
 };

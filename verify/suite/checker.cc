@@ -51,7 +51,9 @@ void Checker::repeat(std::string_view label, int64_t operations,
                      const std::function<void(WatchedDevice&)>& work) {
   constexpr Surroundings kRuns[] = {{0xFF}, {0x00}, {0x7F}, {0xFF, false}};
   const bool once = device_.info().kind == DeviceKind::cpu && operations > 1 << 19;
-  for (const Surroundings& surroundings : std::span(kRuns, once ? 1 : std::size(kRuns))) {
+  const std::span<const Surroundings> runs = kRuns;
+  for (const Surroundings& surroundings : bare_ ? runs.last(1) : once ? runs.first(1) : runs) {
+    if (!outcome_.failure.empty()) break;
     place_ = fmt::format("{}{}amid 0x{:02X}", label, label.empty() ? "" : ", ", surroundings.byte);
     WatchedDevice watched(device_, surroundings, fault_);
     work(watched);

@@ -29,7 +29,8 @@ class Expected {
 
 class Checker {
  public:
-  Checker(Device& device, PlantedFault fault, uint64_t seed) : device_(device), fault_(fault), seed_(seed) {}
+  Checker(Device& device, PlantedFault fault, uint64_t seed, bool bare = false)
+      : device_(device), fault_(fault), seed_(seed), bare_(bare) {}
 
   Device& device() const { return device_; }
   const Outcome& outcome() const { return outcome_; }
@@ -37,8 +38,9 @@ class Checker {
   // Fresh inputs on each call. `side` is 0 for activations and 1 for a weight.
   ScaledTensor operand(Pattern pattern, int side, int64_t rows, int64_t k_count, const OperandSpec& spec);
 
-  // Runs `work` four times: amid guards of 0xFF, 0x00 and 0x7F, and with none. The emulation runs only the
-  // first if `operations`, a rough count of multiplications, is large. `label` names the case in a failure.
+  // Runs `work` four times: amid guards of 0xFF, 0x00 and 0x7F, and bare. A bare checker runs only the last,
+  // and the emulation only the first if `operations`, a rough count of products, is large. `label` names the
+  // case.
   void repeat(std::string_view label, int64_t operations, const std::function<void(WatchedDevice&)>& work);
 
   // The first failure is kept.
@@ -59,6 +61,7 @@ class Checker {
   Device& device_;
   PlantedFault fault_;
   uint64_t seed_;
+  bool bare_;
   std::string place_;
   std::vector<std::string> oracles_;
   Outcome outcome_;

@@ -63,7 +63,8 @@ constexpr Sizes kRaggedSizes[] = {{1, 1, 32},   {2, 17, 64},   {8, 33, 96},   {3
 // One row more than a block takes, of x and then of w; and a K that laps the stages in shared memory.
 void check_linear_tile(Checker& checker, size_t index) {
   const Tile tile = ops::linear_tiles()[index];
-  for (const Sizes& sizes : {Sizes{tile.rows + 1, tile.cols, 96}, {2, tile.cols + 1, 2144}}) {
+  for (const Sizes& sizes :
+       {Sizes{tile.rows + 1, tile.cols, 96}, {2, tile.cols + 1, tile.rows <= 8 ? 2656 : 1120}}) {
     const Trial trial{checker, sizes, Pattern::varied, DType::f32};
     trial.linear(trial.w(kMxfp8), index);
   }
