@@ -10,7 +10,8 @@ set(hip_flags -x hip --offload-arch=gfx950 --offload-device-only --no-gpu-bundle
 # An older ROCm has the compiler, but not the chip's instructions.
 set(hip_status "none was found")
 if(MXREF_HIP_COMPILER)
-  execute_process(COMMAND ${MXREF_HIP_COMPILER} ${hip_flags} -o /dev/null ${PROJECT_SOURCE_DIR}/device/wave/gfx950.h
+  execute_process(COMMAND ${MXREF_HIP_COMPILER} ${hip_flags} -o ${CMAKE_CURRENT_BINARY_DIR}/trial.hsaco
+                          ${CMAKE_CURRENT_SOURCE_DIR}/wave/gfx950.h
                   RESULT_VARIABLE hip_status OUTPUT_QUIET ERROR_QUIET)
 endif()
 

@@ -29,7 +29,7 @@ TEST_CASE("the device's dot gives what Triton gave on an H100") {
         read_safetensors(test::source_file("data/vectors/h100-triton/" + file + ".safetensors"));
     const auto operand = [&](const std::string& side) {
       return ScaledTensor(set.at(side), set.find(side + "_scale"),
-                          {parse<Format>(set.metadata.at(side + "_format"))});
+                          {parse<Format>(lookup(set.metadata, side + "_format").value_or("e4m3"))});
     };
     const DotOptions options = {.target = file == "dot-e4m3" ? Target::sm90_fp8 : Target::sm90_bf16,
                                 .scale_decode = ScaleDecode::flush};

@@ -1,4 +1,4 @@
-// The emulated instructions on literal register images, worked out by hand from the ISA's layout tables.
+// The emulated instructions on literal register images, worked out from the ISA's layout tables.
 // Nothing here uses registers.h or the kernels' index code.
 #include <map>
 

@@ -8,7 +8,7 @@ file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/device/*.cc ${PROJECT_
 set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
 add_library(sanitized_objects OBJECT ${sources})
 set_target_properties(sanitized_objects PROPERTIES EXPORT_COMPILE_COMMANDS OFF UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-target_compile_options(sanitized_objects PRIVATE -O0 -ffp-contract=off ${sanitizers})
+target_compile_options(sanitized_objects PRIVATE -O1 -ffp-contract=off ${sanitizers})
 target_link_libraries(sanitized_objects PUBLIC mxref_verify)
 
 add_executable(test_sanitized sanitized/main.cc)

@@ -54,7 +54,7 @@ struct Trial {
   }
 };
 
-constexpr OperandSpec kBlockWeight = {Format::e4m3, {128, 128}, true};
+constexpr OperandSpec kF32BlockWeight = {Format::e4m3, {128, 128}, true};
 
 // One row, column and block; each side just past a tile of each kernel; and each remainder of K by 128.
 constexpr Sizes kRaggedSizes[] = {{1, 1, 32},   {2, 17, 64},   {8, 33, 96},   {3, 5, 1184}, {9, 49, 160},
@@ -68,6 +68,33 @@ void check_linear_tile(Checker& checker, size_t index) {
     const Trial trial{checker, sizes, Pattern::varied, DType::f32};
     trial.linear(trial.w(kMxfp8), index);
   }
+}
+
+// Each launch reads what the one before wrote, and nothing lies between them: on `cuda` they overlap.
+void check_back_to_back(Checker& checker) {
+  const int64_t side = checker.device().info().kind == DeviceKind::cpu ? 32 : 2048;
+  const ScaledTensor x = checker.operand(Pattern::varied, 0, 4, side, kBf16);
+  std::vector<ScaledTensor> weights(6);
+  std::ranges::generate(weights, [&] { return checker.operand(Pattern::varied, 1, side, side, kMxfp8); });
+  checker.repeat("", 0, [&](Device& device) {
+    const DeviceMatrix in(device, x);
+    const DeviceMatrix plain(device, Format::bf16, side, side);
+    const DeviceMatrix hidden(device, Format::bf16, x.rows(), side);
+    std::vector<std::pair<DeviceMatrix, DeviceTensor>> layers;
+    layers.reserve(weights.size());
+    for (const ScaledTensor& w : weights)
+      layers.emplace_back(DeviceMatrix(device, w), DeviceTensor(device, DType::bf16, x.shape()));
+    DotOptions stated;
+    for (const auto& [w, y] : layers) {
+      ops::dequantize(w, plain);
+      ops::linear_gemm(in, plain, hidden.codes);
+      stated = ops::linear_gemm(hidden, w, y);
+    }
+    for (size_t i = 0; i < weights.size(); ++i) {
+      Expected expected({{dot({x, weights[i]}, stated), std::nullopt}, weights[i]});
+      checker.require_product("the second product", layers[i].second, expected, stated);
+    }
+  });
 }
 
 // Row r of the weight is under the scale byte r. Codes and x are positive, so Inf, NaN and 0 stay apart.
@@ -89,7 +116,7 @@ void check_every_scale(Checker& checker) {
 }  // namespace
 
 bool has_kernels(const OperandSpec& weight) {
-  if (weight.tile == kBlockWeight.tile) return weight.format == Format::e4m3;
+  if (weight.tile == kF32BlockWeight.tile) return weight.format == Format::e4m3;
   return weight.tile.cols == kBlock && !weight.f32_scales &&
          (weight.format == Format::e4m3 || weight.format == Format::e2m1);
 }
@@ -107,7 +134,7 @@ void check_products(Checker& checker, Sizes sizes, const OperandSpec& weight, Pa
 void add_product_checks(std::vector<Check>& checks) {
   const std::string group = "Scaled, fused, bf16 and block-scaled products";
   for (const OperandSpec& weight :
-       {kMxfp8, kMxfp8Square, {Format::e2m1}, {Format::e2m1, {32, 32}}, kBlockWeight}) {
+       {kMxfp8, kMxfp8Square, {Format::e2m1}, {Format::e2m1, {32, 32}}, kF32BlockWeight}) {
     const std::string title = fmt::format("{} {}", name(weight.format), to_string(weight.tile));
     checks.push_back({group, title + ", tiny and ragged", [=](Checker& checker) {
                         int turn = weight.tile.rows == 1 ? 0 : 1;
@@ -130,6 +157,7 @@ void add_product_checks(std::vector<Check>& checks) {
                       [index](Checker& checker) { check_linear_tile(checker, index); }});
     ++index;
   }
+  checks.push_back({group, "launches back to back", check_back_to_back});
   checks.push_back({group, "fused, each scale byte and decode", check_every_scale});
 }
 
