@@ -60,7 +60,7 @@ MXREF_DEVICE void store_outputs(const GemmArgs& args, int m, int n, const Floats
     wave::Pack<Code, 4> codes;
     MXREF_UNROLL
     for (int i = 0; i < 4; ++i)
-      codes[i] = (sums[i] == sums[i] ? round(bits_of(sums[i])) : nan) >> (32 - 8 * sizeof(Code));
+      codes[i] = (__builtin_isnan(sums[i]) ? nan : round(bits_of(sums[i]))) >> (32 - 8 * sizeof(Code));
     out += int64_t{m} * args.w.rows + n;
     if (args.w.rows % 4 == 0) return store(out, codes);
     MXREF_UNROLL

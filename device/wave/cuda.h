@@ -23,6 +23,7 @@ MXREF_DEVICE uint32_t shared_address(const void* pointer) {
 
 template <class T>
 MXREF_DEVICE T& shared() {
+  // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): it has none.
   extern __shared__ __align__(128) uint8_t memory[];
   // Held in a register: nvcc would read a slow special register again at each use.
   uint32_t address = shared_address(memory);
@@ -147,6 +148,7 @@ template <MfmaForm kForm, int kSums>
 MXREF_DEVICE void scaled_mfma(const MfmaOperand& a, const MfmaOperand& b, Floats<kSums>& sums) {
   constexpr MfmaForm kThis = kForm;
   constexpr int kMostWaves = 4;
+  // NOLINTNEXTLINE(bugprone-dynamic-static-initializers): it has none.
   __shared__ MfmaMatrix matrices[kMostWaves][2];
   const int wave = thread_index() / kMfmaLanes;
   const int lane = thread_index() % kMfmaLanes;

@@ -1,5 +1,6 @@
 #include "device/wave/emulated.h"
 
+#include <cmath>
 #include <cstring>
 
 #include "device/wave/registers.h"
@@ -129,7 +130,7 @@ Words<2> bf16_from_e4m3(uint32_t codes, uint32_t scale_pair) {
 uint32_t e4m3_from_f32(const Floats<4>& values) {
   uint32_t codes = 0;
   for (int i = 0; i < 4; ++i) {
-    codes |= (values[i] != values[i] ? 0xFF : from_float(Format::e4m3, values[i])) << (8 * i);
+    codes |= (std::isnan(values[i]) ? 0xFF : from_float(Format::e4m3, values[i])) << (8 * i);
   }
   return codes;
 }

@@ -12,11 +12,16 @@ namespace mxref {
 namespace {
 
 using test::Codes;
-using test::first_difference;
 using test::pick;
 using test::random_operand;
 
 constexpr test::OperandSpec kPlain = {.format = Format::bf16, .least_scale = 1, .most_scale = 0};
+
+void require_same(const Tensor& actual, const Tensor& expected) {
+  const std::string difference = test::first_difference(actual, expected);
+  INFO(difference);
+  REQUIRE(difference.empty());
+}
 
 Codes any_codes(Random& random) {
   return pick(random, {Codes::gaussian, Codes::uniform, Codes::sparse, Codes::nonfinite});
@@ -69,8 +74,7 @@ TEST_CASE("the device's dot equals the scalar definition on random problems") {
           random_operand(random, output_shape(inputs), {bf16, any_codes(random), DType::e8m0, 1, 0}).codes();
     }
     CAPTURE(trial);
-    REQUIRE(first_difference(dot_on_device(*device, inputs, options), dot_by_definition(inputs, options)) ==
-            "");
+    require_same(dot_on_device(*device, inputs, options), dot_by_definition(inputs, options));
     ++taken[target];
   }
   CHECK(taken.size() == all<Target>().size() - 1);
@@ -101,7 +105,7 @@ TEST_CASE("the products equal the reference on random shapes, codes and scales")
                                                        trial / 2 % ops::linear_tiles().size())
                                     : ops::scaled_gemm({*device, x}, {*device, w}, y);
     CAPTURE(trial, m, n, k);
-    REQUIRE(first_difference(y.download(), dot({x, w}, stated)) == "");
+    require_same(y.download(), dot({x, w}, stated));
   }
 }
 

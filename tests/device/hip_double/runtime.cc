@@ -38,8 +38,10 @@ bool is_live(const void* handle) { return handles.contains(handle); }
 
 bool is_device_memory(const void* address, size_t bytes) {
   const auto* first = static_cast<const char*>(address);
-  auto after = allocations.upper_bound(first);
-  return after != allocations.begin() && (--after, first + bytes <= after->first + after->second.size());
+  const auto after = allocations.upper_bound(first);
+  if (after == allocations.begin()) return false;
+  const auto& [start, memory] = *std::prev(after);
+  return first + bytes <= start + memory.size();
 }
 
 // Every handle is a list of work, which only graphs use.
