@@ -39,8 +39,7 @@ TEST_CASE("the device's dot gives what Triton gave on an H100") {
     const DotOptions options = {.target = file == "dot-e4m3" ? Target::sm90_fp8 : Target::sm90_bf16,
                                 .scale_decode = ScaleDecode::flush};
     CAPTURE(file);
-    CHECK(first_difference(dot_on_device(*device, {operand("a"), operand("b")}, options), set.at("out"))
-              .empty());
+    require_same(dot_on_device(*device, {operand("a"), operand("b")}, options), set.at("out"));
   }
 }
 
