@@ -89,8 +89,13 @@ def dequantize_row(rows: int, cols: int) -> Row:
     source = torch.ones(rows * cols * 3 // 2, dtype=torch.uint8)  # Read and written: 3 bytes an element.
     return Row(
         lambda: mxref.dequantize(codes, scales),
-        {"torch.compile": lambda: compiled_dequantize(codes, scales, torch.bfloat16), "a plain copy": source.clone},
-        lambda: same_bits(mxref.dequantize(codes, scales), compiled_dequantize(codes, scales, torch.bfloat16)),
+        {
+            "torch.compile": lambda: compiled_dequantize(codes, scales, torch.bfloat16),
+            "a plain copy": source.clone,
+        },
+        lambda: same_bits(
+            mxref.dequantize(codes, scales), compiled_dequantize(codes, scales, torch.bfloat16)
+        ),
     )
 
 
@@ -149,7 +154,9 @@ def rows() -> Iterator[tuple[str, Callable[[], Row]]]:
 def main(words: list[str]) -> int:
     reuse_freed_memory()
     torch.manual_seed(0)
-    print(f"{THREADS} threads; torch {torch.__version__}, Inductor on {pick_vec_isa()}; NumPy {np.__version__}")
+    print(
+        f"{THREADS} threads; torch {torch.__version__}, Inductor on {pick_vec_isa()}; NumPy {np.__version__}"
+    )
     print(f"{'':30}{'mxref ms':>10}{'peer ms':>10}{'ratio':>8}  peer")
     disagreements = 0
     for label, make in rows():

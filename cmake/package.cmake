@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 add_library(mxref_all INTERFACE)
 set_target_properties(mxref_all PROPERTIES EXPORT_NAME mxref)
-target_link_libraries(mxref_all INTERFACE mxref_verify)
+target_link_libraries(mxref_all INTERFACE mxref_verify mxref_sim)
 install(TARGETS mxref_all EXPORT mxref COMPONENT library)
 add_library(mxref::mxref ALIAS mxref_all)
 

@@ -166,6 +166,16 @@ void Arrays::add(const std::string& name, Tensor buffer, const Shape& shape, con
   set_.tensors[name] = std::move(buffer);
 }
 
+void Arrays::describe(const Metadata& settings) {
+  for (const auto& [key, value] : settings) {
+    const auto [entry, added] = set_.metadata.insert({key, value});
+    if (!added && key.ends_with("_format") && parse<Format>(value) != parse<Format>(entry->second)) {
+      fail("{} is {}, but its format is stated as {}", key.substr(0, key.rfind('_')), entry->second, value);
+    }
+    entry->second = value;
+  }
+}
+
 void Arrays::set_device(nb::handle device) {
   if (!device.is_none()) torch_device_ = nb::borrow(device);
 }

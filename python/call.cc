@@ -41,8 +41,6 @@ Metadata to_settings(const nb::dict& keywords) {
   return settings;
 }
 
-nb::object to_python(const Json& json) { return nb::module_::import_("json").attr("loads")(to_text(json)); }
-
 Working::Working() : listener_(interruptible_progress()) {}
 
 }  // namespace mxref::python

@@ -3,9 +3,8 @@
 
 #include <nanobind/nanobind.h>
 
-#include "reference/files/json.h"
-#include "reference/files/tensor_set.h"
 #include "reference/parallel.h"
+#include "verify/case.h"
 
 namespace mxref::python {
 
@@ -14,9 +13,6 @@ namespace nb = nanobind;
 // Keywords as text: None is left out, a dtype gives its name, and a list or tuple "a,b".
 Metadata to_settings(const nb::dict& keywords);
 
-// Dicts, lists, numbers and strings.
-nb::object to_python(const Json& json);
-
 // The arrays of one call. Their memory is borrowed where it is on the CPU.
 class Arrays {
  public:
@@ -24,6 +20,14 @@ class Arrays {
   explicit Arrays(const nb::dict& arrays);
 
   TensorSet& set() { return set_; }
+
+  // Adds to the metadata. Refuses a format that contradicts an array's dtype.
+  void describe(const Metadata& settings);
+  // Leaves the set empty.
+  Case to_case(const Metadata& settings) {
+    describe(settings);
+    return make_case(std::move(set_));
+  }
 
   // As the first array was: NumPy, or torch on its device. `format` types fp6 and fp4 where that can be done.
   nb::object result(Tensor tensor, std::optional<Format> format = std::nullopt) const;

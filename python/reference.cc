@@ -22,6 +22,7 @@ nb::tuple quantize_arrays(const nb::dict& inputs, const nb::dict& keywords) {
 nb::object dequantize_arrays(const nb::dict& inputs, const nb::dict& keywords) {
   Arrays arrays(inputs);
   const Metadata settings = to_settings(keywords);
+  if (const auto format = lookup(settings, "format")) arrays.describe({{"x_format", std::string(*format)}});
   return arrays.result(without_gil([&] { return dequantize_tensor(arrays.set(), "x", settings); }));
 }
 
@@ -29,7 +30,7 @@ nb::object dot_arrays(const nb::dict& inputs, const nb::dict& keywords) {
   Arrays arrays(inputs);
   const Metadata settings = to_settings(keywords);
   return arrays.result(without_gil([&] {
-    const Case source = make_case(std::move(arrays.set()), settings);
+    const Case source = arrays.to_case(settings);
     const auto device = lookup(settings, "device");
     return device ? dot_on_device(parse<DeviceKind>(*device), source.inputs, source.options)
                   : dot(source.inputs, source.options);
@@ -50,7 +51,7 @@ nb::object rearrange(const nb::dict& inputs, const std::string& layout_name, con
 
 void dump(const std::filesystem::path& path, const nb::dict& inputs, const nb::dict& keywords) {
   Arrays arrays(inputs);
-  for (const auto& [key, value] : to_settings(keywords)) arrays.set().metadata[key] = value;
+  arrays.describe(to_settings(keywords));
   without_gil([&] { write_tensors(path, arrays.set()); });
 }
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Mapping
 from typing import Any, TypeAlias, TypedDict
 
@@ -10,6 +12,9 @@ Array: TypeAlias = Any
 DTypeName: TypeAlias = Any
 """A name such as "e4m3" or "bf16", or a torch, Triton or NumPy dtype."""
 Block: TypeAlias = str | tuple[int, int]
+Path: TypeAlias = str | os.PathLike[str]
+Document: TypeAlias = Path | Mapping[str, Any]
+"""A built-in name, a JSON file, or that file's content as a dict."""
 
 
 class CaseOptions(TypedDict, total=False):
@@ -38,8 +43,14 @@ def checked(options: Mapping[str, object], allowed: frozenset[str]) -> dict[str,
     """Give `options` as a dict. A misspelt keyword would silently change the result, so it is refused."""
     for key in options:
         if key not in allowed:
-            raise TypeError(f"unexpected keyword argument {key!r}; the options are {', '.join(sorted(allowed))}")
+            raise TypeError(
+                f"unexpected keyword argument {key!r}; the options are {', '.join(sorted(allowed))}"
+            )
     return dict(options)
+
+
+def as_text(document: Document) -> str:
+    return json.dumps(document) if isinstance(document, Mapping) else os.fspath(document)
 
 
 CASE_KEYS = CaseOptions.__optional_keys__

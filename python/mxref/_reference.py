@@ -85,7 +85,9 @@ def dot(
     """
     settings = checked(options, CASE_KEYS)
     settings["device"] = device
-    return _core.dot({"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "acc": acc, "bias": bias}, settings)
+    return _core.dot(
+        {"a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "acc": acc, "bias": bias}, settings
+    )
 
 
 def dot_scaled(

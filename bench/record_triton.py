@@ -1,0 +1,154 @@
+"""Record what Triton computes on a Hopper GPU in the corners of tl.dot and tl.dot_scaled, as case files.
+
+`python bench/record_triton.py FOLDER`. The files in data/vectors/h100-triton that state a target came from it.
+"""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from safetensors.torch import save_file
+
+SIDE = 64  # The least tile that wgmma takes.
+DTYPES = {
+    "e4m3": torch.float8_e4m3fn,
+    "e5m2": torch.float8_e5m2,
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+}
+Pointer = Any
+
+
+@triton.jit
+def tile(base: Pointer, rows: tl.constexpr, cols: tl.constexpr, stride: tl.constexpr) -> Pointer:
+    return tl.load(base + tl.arange(0, rows)[:, None] * stride + tl.arange(0, cols)[None, :])
+
+
+@triton.jit
+def kernel(
+    a: Pointer, a_scale: Pointer, b: Pointer, b_scale: Pointer, acc: Pointer, out: Pointer,
+    A: tl.constexpr, B: tl.constexpr, A_ROWS: tl.constexpr, A_COLS: tl.constexpr, B_ROWS: tl.constexpr,
+    B_COLS: tl.constexpr, STEPS: tl.constexpr, KIND: tl.constexpr, FAST: tl.constexpr,
+) -> None:  # fmt: skip
+    total = tile(acc, 64, 64, 64)
+    for step in tl.range(STEPS):
+        x = tile(a + step * A_COLS, A_ROWS, A_COLS, STEPS * A_COLS)
+        w = tile(b + step * B_COLS, B_ROWS, B_COLS, STEPS * B_COLS).T
+        if KIND == "dot":
+            total = tl.dot(x, w, total)
+        elif KIND == "software":
+            total += tl.dot(x, w) * tile(a_scale + step, 64, 1, STEPS) * tl.load(b_scale + step)
+        elif a_scale is None:
+            total = tl.dot_scaled(x, None, A, w, tile(b_scale + 4 * step, 64, 4, 4 * STEPS), B, total, FAST)
+        else:
+            sx = tile(a_scale + 4 * step, 64, 4, 4 * STEPS)
+            sw = tile(b_scale + 4 * step, 64, 4, 4 * STEPS)
+            total = tl.dot_scaled(x, sx, A, w, sw, B, total, FAST, A_ROWS == 64, B_ROWS == 64)
+    tl.store(out + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :], total)
+
+
+def integers(least: int, most: int, *shape: int) -> torch.Tensor:
+    return torch.randint(least, most + 1, shape)
+
+
+def floats(dtype: torch.dtype, least: int, most: int, cols: int, specials: bool = False) -> torch.Tensor:
+    """Rows whose magnitudes run from 2^least to 2^most; some are mostly zeros, and a few hold Inf or NaN."""
+    exponents = torch.linspace(least, most, SIDE).round()[:, None] + integers(-3, 0, SIDE, cols)
+    values = (
+        (1 + torch.rand(SIDE, cols, dtype=torch.float64))
+        * (2 * integers(0, 1, SIDE, cols) - 1)
+        * 2.0**exponents
+    )
+    values[::5] *= torch.rand(len(values[::5]), cols) < 0.05
+    values[7] *= 0
+    values = values.clamp(-torch.finfo(dtype).max, torch.finfo(dtype).max)
+    if specials:
+        values[[11, 23, 23, 37], [3, 5, 40, 9]] = torch.tensor(
+            [torch.inf, torch.inf, -torch.inf, torch.nan]
+        ).double()
+    return values.float().to(dtype)
+
+
+def codes(element: str, cols: int = 128) -> torch.Tensor:
+    if element == "e2m1":
+        return integers(0, 255, SIDE, cols // 2).to(torch.uint8)
+    return floats(DTYPES[element], -6, 7, cols)
+
+
+def scales(least: int, most: int) -> torch.Tensor:
+    """Row i has bytes near the i-th of an even run from `least` to `most`."""
+    run = torch.linspace(least, most, SIDE).round()[:, None]
+    return (run + integers(-1, 1, SIDE, 4)).clamp(0, 255).to(torch.uint8)
+
+
+def record(
+    folder: Path, name: str, kind: str, formats: str, tensors: dict[str, torch.Tensor], **metadata: str
+) -> None:
+    a_format, b_format = formats.split()
+    steps = tensors["b_scale"].shape[1] if kind == "software" else 1
+    on_gpu = {key: value.cuda() for key, value in ({"acc": torch.zeros(SIDE, SIDE)} | tensors).items()}
+    out = torch.empty(SIDE, SIDE, device="cuda")
+    (a_rows, a_cols), (b_rows, b_cols) = tensors["a"].shape, tensors["b"].shape
+    kernel[(1,)](
+        *map(on_gpu.get, ("a", "a_scale", "b", "b_scale", "acc")), out, a_format, b_format,
+        a_rows, a_cols // steps, b_rows, b_cols // steps, steps, kind, "fast_math" in metadata,
+        enable_fp_fusion=kind != "software" or metadata.get("order") == "fma",
+    )  # fmt: skip
+    is_fp8 = kind != "dot_scaled" and a_format.startswith("e")
+    metadata |= {"a_format": a_format, "b_format": b_format, "target": "sm90-fp8" if is_fp8 else "sm90-bf16"}
+    metadata |= {"scale_decode": "flush", "gpu": torch.cuda.get_device_name(), "triton": triton.__version__}
+    save_file(tensors | {"out": out.cpu()}, folder / f"{name}.safetensors", metadata)
+
+
+def cases() -> list[tuple[str, str, str, dict[str, torch.Tensor], dict[str, str]]]:
+    def pair(formats: str, a_scale: torch.Tensor | None, b_scale: torch.Tensor) -> dict[str, torch.Tensor]:
+        a, b = map(codes, formats.split())
+        return {"a": a, "b": b, "b_scale": b_scale} | ({} if a_scale is None else {"a_scale": a_scale})
+
+    def plain(
+        a: torch.dtype, b: torch.dtype, span: tuple[int, int], acc: tuple[int, int]
+    ) -> dict[str, torch.Tensor]:
+        addend = floats(torch.float32, *acc, SIDE, True).T.contiguous()
+        return {"a": floats(a, *span, 64, True), "b": floats(b, *span, 64), "acc": addend}
+
+    bf16, f16, e4m3, e5m2 = (DTYPES[element] for element in ("bf16", "fp16", "e4m3", "e5m2"))
+    along_rows = {side: integers(0, 255, SIDE // 2, 128).to(torch.uint8) for side in "ab"}
+    software = {
+        "a": codes("e4m3", 256),
+        "b": codes("e4m3", 256),
+        "a_scale": torch.rand(SIDE, 2),
+        "b_scale": torch.rand(1, 2),
+    }
+    return [
+        ("dot-bf16-subnormal", "dot", "bf16 bf16", plain(bf16, bf16, (-85, -58), (-150, -120)), {}),
+        ("dot-bf16-overflow", "dot", "bf16 bf16", plain(bf16, bf16, (55, 68), (115, 130)), {}),
+        ("dot-f16-acc", "dot", "fp16 fp16", plain(f16, f16, (-24, 15), (-60, 40)), {}),
+        ("dot-e5m2_e4m3-acc", "dot", "e5m2 e4m3", plain(e5m2, e4m3, (-12, 9), (-30, 30)), {}),
+        ("dot-e5m2-subnormal-acc", "dot", "e5m2 e5m2", plain(e5m2, e5m2, (-40, -14), (-150, -122)), {}),
+        ("dot_scaled-f16_e4m3", "dot_scaled", "fp16 e4m3", pair("fp16 e4m3", None, scales(98, 146)), {}),
+        ("dot_scaled-bf16_e2m1", "dot_scaled", "bf16 e2m1", pair("bf16 e2m1", scales(0, 255), scales(100, 140)), {}),
+        ("dot_scaled-fast_math", "dot_scaled", "e5m2 e4m3", pair("e5m2 e4m3", scales(0, 130), scales(240, 256)), {"fast_math": "true"}),
+        (
+            "dot_scaled-k_pack", "dot_scaled", "e2m1 e2m1", pair("e2m1 e2m1", scales(120, 130), scales(120, 130)) | along_rows,
+            {"a_k_pack": "false", "b_k_pack": "false"},
+        ),
+        ("dot-128x128-scales", "software", "e4m3 e4m3", software, {}),
+        ("dot-128x128-scales-fma", "software", "e4m3 e4m3", software, {"order": "fma"}),
+    ]  # fmt: skip
+
+
+def main(folder: Path) -> None:
+    torch.manual_seed(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, kind, formats, tensors, metadata in cases():
+        try:
+            record(folder, name, kind, formats, tensors, **metadata)
+        except (triton.CompilationError, RuntimeError) as error:
+            print(f"{name} does not run: {error}")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

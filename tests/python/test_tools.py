@@ -1,0 +1,133 @@
+"""Diffs, the harness for users' kernels, and the simulator, through Python."""
+
+import ctypes
+import itertools
+import json
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+import mxref
+
+CASE = mxref.golden("8x64x160")
+
+
+def command(*args):
+    return subprocess.run(
+        [os.environ["MXREF_BIN"], *map(str, args)], capture_output=True, text=True, check=False
+    )
+
+
+def numpy_kernel(a, a_scale, b, b_scale):
+    def scaled(codes, scales):
+        if scales is None:
+            return codes.astype(np.float32)
+        factors = np.exp2(scales.astype(np.float32) - 127).repeat(32, 1).repeat(len(codes) // len(scales), 0)
+        return codes.astype(np.float32) * factors
+
+    return scaled(a, a_scale) @ scaled(b, b_scale).T
+
+
+def byte_after(array):
+    return ctypes.c_uint8.from_address(array.ctypes.data + array.nbytes)
+
+
+def test_assert_matches_says_what_the_command_says(tmp_path):
+    case = CASE.tensors()
+    inputs = [case[name] for name in ("a", "a_scale", "b", "b_scale")]
+    assert mxref.assert_matches(case["out"], *inputs, target="gfx950")["verdict"] == "identical"
+
+    case["out"] = mxref.dot(inputs[0], inputs[1].reshape(5, 8).T, *inputs[2:])
+    with pytest.raises(AssertionError, match="scale-transposed") as caught:
+        mxref.assert_matches(case["out"], *inputs)
+    mxref.dump(tmp_path / "case.safetensors", **case)
+    assert str(caught.value) == command("diff", tmp_path / "case.safetensors").stdout
+    assert caught.value.report == json.loads(command("diff", tmp_path / "case.safetensors", "--json").stdout)
+
+
+def test_errors_have_the_words_of_the_command():
+    with pytest.raises(mxref.Error) as caught:
+        mxref.simulate("deepseek-v4.1-flash", tp=7)
+    assert f"mxref: {caught.value}\n" == command("sim", "deepseek-v4.1-flash", "--tp", 7).stderr
+
+
+@pytest.mark.parametrize("case", [case for case in mxref.cases(tp=8, m=7) if "shared" in case.role])
+def test_a_right_kernel_passes_on_a_models_cases(case):
+    assert mxref.check(numpy_kernel, case, device=None, repeats=1)["verdict"] != "mismatch"
+
+
+def test_cases_fall_back_to_bf16_as_the_engine_does():
+    def down_projection(**options):
+        return next(
+            case for case in mxref.cases(tp=4, m=1, **options) if case.settings["shape"] == "1x5120x576"
+        )
+
+    assert "a_scale" not in down_projection().tensors()
+    assert down_projection(k_alignment=32).tensors()["a_scale"].shape == (1, 18)
+
+
+def test_check_finds_reads_and_writes_beyond_an_array():
+    def reads(a, a_scale, b, b_scale):
+        return numpy_kernel(a, a_scale, b, b_scale) + np.float32(byte_after(b_scale).value == 0xFF) * 1e9
+
+    def writes(a, a_scale, b, b_scale, out):
+        out[:] = numpy_kernel(a, a_scale, b, b_scale)
+        byte_after(out).value = 0
+
+    def changes(a, a_scale, b, b_scale):
+        a_scale[0, 0] += 1
+        return numpy_kernel(a, a_scale, b, b_scale)
+
+    def skips(a, a_scale, b, b_scale, out):
+        out[:-1] = numpy_kernel(a, a_scale, b, b_scale)[:-1]
+
+    for kernel, words in (
+        (reads, "0xFF around each array; the first run was right"),
+        (writes, "wrote past the end of out"),
+        (changes, "changed its input a_scale"),
+        (skips, "unwritten-output"),
+    ):
+        with pytest.raises(mxref.Mismatch, match=words):
+            mxref.check(kernel, CASE, device=None)
+
+
+def test_check_allows_runs_to_differ_unless_asked_not_to():
+    targets = itertools.cycle(["gfx950", "sm90-bf16"])
+
+    def kernel(a, a_scale, b, b_scale, acc, bias):
+        return mxref.dot(a, a_scale, b, b_scale, acc=acc, bias=bias, target=next(targets))
+
+    case = mxref.golden((8, 64, 160), acc=True, bias=True)
+    assert mxref.check(kernel, case, device=None)["verdict"] == "identical"
+    with pytest.raises(mxref.Mismatch, match=r"run 2.*bits differ"):
+        mxref.check(kernel, case, device=None, deterministic=True)
+
+
+def test_simulate_and_replay_give_the_commands_json():
+    both = mxref.simulate("deepseek-v4.1-flash", tp=4, vs={"dequant": "per-step"})
+    assert both == json.loads(
+        command("sim", "deepseek-v4.1-flash", "--tp", 4, "--vs", "dequant=per-step", "--json").stdout
+    )
+    assert both["other"]["findings"][0]["weight_bytes_each"] == 56_033_280
+    assert len(mxref.simulate(linear="5120x576", batch=[1, 8, 64])) == 3
+    plan = json.loads(mxref.simulate("deepseek-v4.1-flash", tp=4, view="plan"))
+    assert mxref.replay(plan)["step"] == both["base"]["step"]
+
+
+def test_the_other_commands_are_there(tmp_path):
+    x = np.random.default_rng(0).standard_normal((64, 256), np.float32)
+    codes, scales = mxref.quantize(x, rule="floor")
+    assert mxref.diff_quantize(x, codes, scales, rule="floor")["verdict"] != "mismatch"
+    assert mxref.diff_quantize(x, codes, scales, rule="rceil")["verdict"] == "mismatch"
+    assert "scale-transposed" in str(mxref.audit(codes, scales, codes, scales, cosine=0.9))
+
+    mxref.dump(tmp_path / "model.safetensors", **{"w2.weight": codes, "w2.scale": scales})
+    assert "w2.weight" in str(mxref.scan(tmp_path, tp=2))
+    share = mxref.load(tmp_path, tensor="w2.weight", tp=2, rank=1, axis="cols")
+    assert share["w2.weight"].tobytes() == codes[:, 128:].tobytes()
+
+    suite = mxref.selftest("cpu", instructions=1, output=tmp_path / "disagreements")
+    assert (suite["device"], suite["failed"]) == ("cpu", 0)
+    assert suite["passed"] > 0

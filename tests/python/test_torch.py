@@ -1,0 +1,79 @@
+"""torch tensors in and out, on the CPU and on a GPU if there is one. Skipped without torch."""
+
+import subprocess
+import sys
+
+import pytest
+
+import mxref
+
+torch = pytest.importorskip("torch")
+on_each_device = pytest.mark.parametrize("device", ["cpu", "cuda"][: 1 + torch.cuda.is_available()])
+
+
+def same(x, y):
+    return (
+        x.dtype == y.dtype and x.device == y.device and torch.equal(x.view(torch.uint8), y.view(torch.uint8))
+    )
+
+
+@on_each_device
+def test_results_are_of_the_same_kind_and_equal_torchs(device):
+    torch.manual_seed(0)
+    x = torch.randn(40, 256, dtype=torch.bfloat16, device=device, requires_grad=True)
+    codes, scales = mxref.quantize(x)
+    assert (codes.dtype, scales.dtype) == (torch.float8_e4m3fn, torch.float8_e8m0fnu)
+    factors = scales.float().repeat_interleave(32, 1)
+    assert same(codes, (x.detach() / factors).to(codes.dtype))
+    w = mxref.dequantize(codes, scales.view(torch.uint8))
+    assert same(w, (codes.float() * factors).bfloat16())
+    assert same(mxref.dot(codes, scales, codes, scales, target="exact"), (w.double() @ w.double().T).float())
+    assert mxref.dequantize(codes, scales, out_dtype=torch.float16).dtype == torch.float16
+
+
+@on_each_device
+def test_packed_fp4_and_strided_views(device):
+    torch.manual_seed(1)
+    codes, scales = mxref.quantize(torch.randn(64, 128, device=device), format="e2m1")
+    assert (codes.dtype, codes.shape) == (torch.float4_e2m1fn_x2, (64, 64))
+    whole = mxref.dequantize(codes, scales)
+    turned = scales.view(torch.uint8).T.contiguous().T
+    assert same(mxref.dequantize(codes[3::2, 32:], turned[3::2, 2:]), whole[3::2, 64:].contiguous())
+
+
+@on_each_device
+def test_a_dump_is_a_case_that_torch_reads(device, tmp_path):
+    from safetensors.torch import load_file
+
+    case = mxref.golden("8x64x128", b_format="e2m1").tensors(device)
+    mxref.dump(tmp_path / "case.safetensors", **case)
+    read = load_file(tmp_path / "case.safetensors", device)
+    assert all(same(read[name], tensor) for name, tensor in case.items())
+    assert all(
+        same(read[name], tensor)
+        for name, tensor in mxref.load(tmp_path / "case.safetensors", device=device).items()
+    )
+
+
+@on_each_device
+def test_check_passes_a_torch_kernel_and_names_its_fault(device):
+    def kernel(a, a_scale, b, b_scale, out, k=128):
+        x, w = (
+            c.double() * (s.double() - 127).exp2().repeat_interleave(32, 1)
+            for c, s in ((a, a_scale), (b, b_scale))
+        )
+        out.copy_(x[:, :k] @ w[:, :k].T)
+
+    assert mxref.check(kernel, mxref.golden("8x64x128"), device=device)["verdict"] == "identical"
+    with pytest.raises(mxref.Mismatch, match="k-range"):
+        mxref.check(kernel, mxref.golden("8x64x160"), device=device)
+
+
+@pytest.mark.parametrize("imports", ["torch, mxref", "mxref, torch"])
+def test_both_libraries_use_threads_whichever_comes_first(imports):
+    script = f"""if True:
+        import {imports}
+        x = torch.ones(1024, 1024)
+        for _ in range(3):
+            assert torch.equal(mxref.dot(*mxref.quantize(x), *mxref.quantize(x)), x @ x)"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=120)
