@@ -5,7 +5,6 @@
 
 import sys
 from pathlib import Path
-from typing import Any
 
 import torch
 import triton
@@ -19,17 +18,16 @@ DTYPES = {
     "bf16": torch.bfloat16,
     "fp16": torch.float16,
 }
-Pointer = Any
 
 
 @triton.jit
-def tile(base: Pointer, rows: tl.constexpr, cols: tl.constexpr, stride: tl.constexpr) -> Pointer:
+def tile(base: tl.tensor, rows: tl.constexpr, cols: tl.constexpr, stride: tl.constexpr) -> tl.tensor:
     return tl.load(base + tl.arange(0, rows)[:, None] * stride + tl.arange(0, cols)[None, :])
 
 
 @triton.jit
 def kernel(
-    a: Pointer, a_scale: Pointer, b: Pointer, b_scale: Pointer, acc: Pointer, out: Pointer,
+    a: tl.tensor, a_scale: tl.tensor, b: tl.tensor, b_scale: tl.tensor, acc: tl.tensor, out: tl.tensor,
     A: tl.constexpr, B: tl.constexpr, A_ROWS: tl.constexpr, A_COLS: tl.constexpr, B_ROWS: tl.constexpr,
     B_COLS: tl.constexpr, STEPS: tl.constexpr, KIND: tl.constexpr, FAST: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -122,6 +120,8 @@ def cases() -> list[tuple[str, str, str, dict[str, torch.Tensor], dict[str, str]
         "a_scale": torch.rand(SIDE, 2),
         "b_scale": torch.rand(1, 2),
     }
+    # Without negative codes, a scale read as Inf gives Inf and not NaN.
+    positive = {side: codes("e4m3").float().abs().to(e4m3) for side in "ab"}
     return [
         ("dot-bf16-subnormal", "dot", "bf16 bf16", plain(bf16, bf16, (-85, -58), (-150, -120)), {}),
         ("dot-bf16-overflow", "dot", "bf16 bf16", plain(bf16, bf16, (55, 68), (115, 130)), {}),
@@ -130,7 +130,7 @@ def cases() -> list[tuple[str, str, str, dict[str, torch.Tensor], dict[str, str]
         ("dot-e5m2-subnormal-acc", "dot", "e5m2 e5m2", plain(e5m2, e5m2, (-40, -14), (-150, -122)), {}),
         ("dot_scaled-f16_e4m3", "dot_scaled", "fp16 e4m3", pair("fp16 e4m3", None, scales(98, 146)), {}),
         ("dot_scaled-bf16_e2m1", "dot_scaled", "bf16 e2m1", pair("bf16 e2m1", scales(0, 255), scales(100, 140)), {}),
-        ("dot_scaled-fast_math", "dot_scaled", "e5m2 e4m3", pair("e5m2 e4m3", scales(0, 130), scales(240, 256)), {"fast_math": "true"}),
+        ("dot_scaled-fast_math", "dot_scaled", "e4m3 e4m3", pair("e4m3 e4m3", scales(0, 130), scales(244, 258)) | positive, {"fast_math": "true"}),
         (
             "dot_scaled-k_pack", "dot_scaled", "e2m1 e2m1", pair("e2m1 e2m1", scales(120, 130), scales(120, 130)) | along_rows,
             {"a_k_pack": "false", "b_k_pack": "false"},
