@@ -1,15 +1,19 @@
 """Record what Triton computes on a Hopper GPU in the corners of tl.dot and tl.dot_scaled, as case files.
 
-`python bench/record_triton.py FOLDER`. The files in data/vectors/h100-triton that state a target came from it.
+`python bench/record_triton.py FOLDER SEEDS` compares the outputs of all seeds with mxref, and keeps the files of
+the last. Those in data/vectors/h100-triton that state a target came from it.
 """
 
 import sys
 from pathlib import Path
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from safetensors.torch import save_file
+
+import mxref
 
 SIDE = 64  # The least tile that wgmma takes.
 DTYPES = {
@@ -28,13 +32,13 @@ def tile(base: tl.tensor, rows: tl.constexpr, cols: tl.constexpr, stride: tl.con
 @triton.jit
 def kernel(
     a: tl.tensor, a_scale: tl.tensor, b: tl.tensor, b_scale: tl.tensor, acc: tl.tensor, out: tl.tensor,
-    A: tl.constexpr, B: tl.constexpr, A_ROWS: tl.constexpr, A_COLS: tl.constexpr, B_ROWS: tl.constexpr,
+    A: tl.constexpr, B: tl.constexpr, A_COLS: tl.constexpr,
     B_COLS: tl.constexpr, STEPS: tl.constexpr, KIND: tl.constexpr, FAST: tl.constexpr,
 ) -> None:  # fmt: skip
     total = tile(acc, 64, 64, 64)
     for step in tl.range(STEPS):
-        x = tile(a + step * A_COLS, A_ROWS, A_COLS, STEPS * A_COLS)
-        w = tile(b + step * B_COLS, B_ROWS, B_COLS, STEPS * B_COLS).T
+        x = tile(a + step * A_COLS, 64, A_COLS, STEPS * A_COLS)
+        w = tile(b + step * B_COLS, 64, B_COLS, STEPS * B_COLS).T
         if KIND == "dot":
             total = tl.dot(x, w, total)
         elif KIND == "software":
@@ -44,7 +48,7 @@ def kernel(
         else:
             sx = tile(a_scale + 4 * step, 64, 4, 4 * STEPS)
             sw = tile(b_scale + 4 * step, 64, 4, 4 * STEPS)
-            total = tl.dot_scaled(x, sx, A, w, sw, B, total, FAST, A_ROWS == 64, B_ROWS == 64)
+            total = tl.dot_scaled(x, sx, A, w, sw, B, total, FAST)
     tl.store(out + tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :], total)
 
 
@@ -89,10 +93,10 @@ def record(
     steps = tensors["b_scale"].shape[1] if kind == "software" else 1
     on_gpu = {key: value.cuda() for key, value in ({"acc": torch.zeros(SIDE, SIDE)} | tensors).items()}
     out = torch.empty(SIDE, SIDE, device="cuda")
-    (a_rows, a_cols), (b_rows, b_cols) = tensors["a"].shape, tensors["b"].shape
+    a_cols, b_cols = (tensors[side].shape[1] // steps for side in "ab")
     kernel[(1,)](
         *map(on_gpu.get, ("a", "a_scale", "b", "b_scale", "acc")), out, a_format, b_format,
-        a_rows, a_cols // steps, b_rows, b_cols // steps, steps, kind, "fast_math" in metadata,
+        a_cols, b_cols, steps, kind, "fast_math" in metadata,
         enable_fp_fusion=kind != "software" or metadata.get("order") == "fma",
     )  # fmt: skip
     is_fp8 = kind != "dot_scaled" and a_format.startswith("e")
@@ -113,7 +117,6 @@ def cases() -> list[tuple[str, str, str, dict[str, torch.Tensor], dict[str, str]
         return {"a": floats(a, *span, 64, True), "b": floats(b, *span, 64), "acc": addend}
 
     bf16, f16, e4m3, e5m2 = (DTYPES[element] for element in ("bf16", "fp16", "e4m3", "e5m2"))
-    along_rows = {side: integers(0, 255, SIDE // 2, 128).to(torch.uint8) for side in "ab"}
     software = {
         "a": codes("e4m3", 256),
         "b": codes("e4m3", 256),
@@ -131,24 +134,30 @@ def cases() -> list[tuple[str, str, str, dict[str, torch.Tensor], dict[str, str]
         ("dot_scaled-f16_e4m3", "dot_scaled", "fp16 e4m3", pair("fp16 e4m3", None, scales(98, 146)), {}),
         ("dot_scaled-bf16_e2m1", "dot_scaled", "bf16 e2m1", pair("bf16 e2m1", scales(0, 255), scales(100, 140)), {}),
         ("dot_scaled-fast_math", "dot_scaled", "e4m3 e4m3", pair("e4m3 e4m3", scales(0, 130), scales(244, 258)) | positive, {"fast_math": "true"}),
-        (
-            "dot_scaled-k_pack", "dot_scaled", "e2m1 e2m1", pair("e2m1 e2m1", scales(120, 130), scales(120, 130)) | along_rows,
-            {"a_k_pack": "false", "b_k_pack": "false"},
-        ),
         ("dot-128x128-scales", "software", "e4m3 e4m3", software, {}),
         ("dot-128x128-scales-fma", "software", "e4m3 e4m3", software, {"order": "fma"}),
     ]  # fmt: skip
 
 
-def main(folder: Path) -> None:
-    torch.manual_seed(0)
+def differences(path: Path) -> int:
+    case = mxref.load(path, device="cpu")
+    options: dict[str, Any] = {key: value for key, value in case.metadata.items() if key not in ("gpu", "triton")}
+    ours = mxref.dot(case["a"], case.get("a_scale"), case["b"], case.get("b_scale"), acc=case.get("acc"), **options)
+    return int((ours.view(torch.int32) != case["out"].view(torch.int32)).sum())
+
+
+def main(folder: Path, seeds: int) -> int:
     folder.mkdir(parents=True, exist_ok=True)
-    for name, kind, formats, tensors, metadata in cases():
-        try:
+    outputs = wrong = 0
+    for seed in reversed(range(seeds)):
+        torch.manual_seed(seed)
+        for name, kind, formats, tensors, metadata in cases():
             record(folder, name, kind, formats, tensors, **metadata)
-        except (triton.CompilationError, RuntimeError) as error:
-            print(f"{name} does not run: {error}")
+            outputs += SIDE * SIDE
+            wrong += differences(folder / f"{name}.safetensors")
+    print(f"{wrong} of {outputs} outputs differ from mxref's bits")
+    return int(wrong > 0)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    sys.exit(main(Path(sys.argv[1]), int(sys.argv[2])))

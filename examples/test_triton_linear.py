@@ -34,9 +34,10 @@ def linear(
     gemm[triton.cdiv(m, 64), triton.cdiv(n, 64)](x, x_scale, w, w_scale, out, m, n, k)
 
 
-CASES = mxref.cases("deepseek-v4.1-flash", tp=4, m=[1, 33], k_alignment=32, b_block="32x32", out_dtype="f32")
+CASES = mxref.cases("deepseek-v4.1-flash", tp=4, m=[1, 33], k_alignment=32, out_dtype="f32")
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.settings["b_format"] == "e4m3"])
+# The routed experts are fp4, and wo_a is batched: other kernels serve those.
+@pytest.mark.parametrize("case", [case for case in CASES if not case.role.startswith(("experts", "attn.wo_a"))])
 def test_linear(case: mxref.Case) -> None:
     mxref.check(linear, case)

@@ -35,7 +35,7 @@ class Case:
     def __init__(self, name: str, role: str, settings: dict[str, Any]) -> None:
         self.__name__ = self.name = name
         self.role = role
-        """The model's linear, such as "ffn.shared_experts.w2"."""
+        """The model's linear, such as "shared_experts.down_proj"."""
         self.settings = settings
         """The keys of the golden's metadata: shape, a_format, b_format, b_block and more."""
 

@@ -106,7 +106,8 @@ def check(
         arrays = {name: item.array for name, item in guarded.items()}
         if "out" in guarded:
             guarded["out"].inside[:] = POISON
-        returned = kernel(*(arrays.pop(name, None) for name in INPUTS), **arrays)
+        operands = [arrays.pop(name, None) for name in INPUTS]
+        returned = kernel(*operands, **arrays)
         out = arrays.get("out", returned)
         if out is None:
             raise TypeError("the kernel returned None, and has no parameter called out")

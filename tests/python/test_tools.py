@@ -60,9 +60,7 @@ def test_a_right_kernel_passes_on_a_models_cases(case):
 
 def test_cases_fall_back_to_bf16_as_the_engine_does():
     def down_projection(**options):
-        return next(
-            case for case in mxref.cases(tp=4, m=1, **options) if case.settings["shape"] == "1x5120x576"
-        )
+        return next(c for c in mxref.cases(tp=4, m=1, **options) if c.role == "shared_experts.down_proj")
 
     assert "a_scale" not in down_projection().tensors()
     assert down_projection(k_alignment=32).tensors()["a_scale"].shape == (1, 18)

@@ -194,7 +194,7 @@ TEST_CASE("every output that Triton gave on an H100, bit for bit") {
     on_each_simd_target(
         [&] { CHECK(first_difference(dot(recorded.inputs, recorded.options), *recorded.out) == ""); });
   }
-  CHECK(files >= 11);
+  CHECK(files >= 21);
 }
 
 TEST_CASE("gfx950 keeps 13 bits within 8 consecutive k, and applies scales without a range limit") {
