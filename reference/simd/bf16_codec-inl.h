@@ -16,14 +16,14 @@ inline constexpr hn::RebindToUnsigned<decltype(kI16)> kU16;
 using VU16 = hn::Vec<decltype(kU16)>;
 inline constexpr int kShortLanes = 2 * kLanes;
 
-HWY_INLINE VU16 shorts(int value) { return hn::Set(kU16, static_cast<uint16_t>(value)); }
+MXREF_INLINE VU16 shorts(int value) { return hn::Set(kU16, static_cast<uint16_t>(value)); }
 template <class V>
-HWY_INLINE VU16 as_shorts(V v) {
+MXREF_INLINE VU16 as_shorts(V v) {
   return hn::BitCast(kU16, v);
 }
 
 template <int kBits>
-HWY_INLINE VU16 load_short_codes(const uint8_t* from) {
+MXREF_INLINE VU16 load_short_codes(const uint8_t* from) {
   if constexpr (kBits == 4) {
     const VI32 pairs = load_codes<8>(from);
     return as_shorts(hn::And(hn::Or(pairs, hn::ShiftLeft<12>(pairs)), ints(0x000F000F)));
@@ -35,7 +35,7 @@ HWY_INLINE VU16 load_short_codes(const uint8_t* from) {
 }
 
 template <int kBits>
-HWY_INLINE void store_short_codes(VU16 codes, uint8_t* to) {
+MXREF_INLINE void store_short_codes(VU16 codes, uint8_t* to) {
   if constexpr (kBits == 4) {
     store_codes<8>(hn::Or(as_ints(codes), hn::ShiftRight<12>(as_ints(codes))), to);
   } else {
@@ -53,10 +53,10 @@ class Bf16Widener {
 
   explicit Bf16Widener(Format format) : Bf16Widener(spec(format)) {}
 
-  HWY_INLINE VU16 magnitude(VU16 codes) const { return hn::And(codes, magnitude_mask_); }
+  MXREF_INLINE VU16 magnitude(VU16 codes) const { return hn::And(codes, magnitude_mask_); }
 
   // The bf16 of code * scale, if the code is a number.
-  HWY_INLINE VU16 widen(VU16 codes, E8m0 scale) const {
+  MXREF_INLINE VU16 widen(VU16 codes, E8m0 scale) const {
     const VU16 bits = magnitude(codes);
     const VU16 normalised = hn::Add(bits, hn::TableLookupBytes(steps_, hn::Min(bits, shorts(15))));
     const VU16 value =
@@ -66,7 +66,7 @@ class Bf16Widener {
   }
 
   // The bf16 of any code.
-  HWY_INLINE VU16 widen(VU16 codes) const {
+  MXREF_INLINE VU16 widen(VU16 codes) const {
     const VU16 value = widen(codes, E8m0::one);
     if (specials_ == Specials::nan_at_minus_zero)
       return hn::IfThenElse(hn::Eq(codes, shorts(0x80)), shorts(0x7FC0), value);
@@ -111,7 +111,7 @@ class Bf16Narrower {
   constexpr int offset(int scale) const { return (scale + least_exponent_) << 7; }
 
   // The code of a finite value over its scale.
-  HWY_INLINE VU16 narrow(VU16 values, int offset) const {
+  MXREF_INLINE VU16 narrow(VU16 values, int offset) const {
     // Binade 0 is now the highest that rounds to zero, and binade m + 2 the least normal one.
     const VU16 bits = hn::Min(hn::SaturatedSub(hn::And(values, shorts(0x7FFF)), shorts(offset)), overflow_);
     // Below that, the significand shifted by its binade counts subnormals, with 9 bits of fraction. From

@@ -14,7 +14,7 @@ namespace mxref::HWY_NAMESPACE {
 
 // Calls `work` with the format's storage bits as a compile-time constant.
 template <class Work>
-HWY_INLINE void with_storage_bits(Format format, const Work& work) {
+MXREF_INLINE void with_storage_bits(Format format, const Work& work) {
   switch (spec(format).storage_bits()) {
     case 4:
       return work(std::integral_constant<int, 4>());
@@ -29,7 +29,7 @@ HWY_INLINE void with_storage_bits(Format format, const Work& work) {
 
 // One code a lane, from packed memory.
 template <int kBits>
-HWY_INLINE VI32 load_codes(const uint8_t* from) {
+MXREF_INLINE VI32 load_codes(const uint8_t* from) {
   const hn::Rebind<uint8_t, decltype(kI32)> d8;
   if constexpr (kBits == 4) {
     const auto pairs = hn::ZeroExtendVector(d8, hn::LoadU(hn::Half<decltype(d8)>(), from));
@@ -46,7 +46,7 @@ HWY_INLINE VI32 load_codes(const uint8_t* from) {
 }
 
 template <int kBits>
-HWY_INLINE void store_codes(VI32 codes, uint8_t* to) {
+MXREF_INLINE void store_codes(VI32 codes, uint8_t* to) {
   if constexpr (kBits == 4) {
     const hn::RebindToUnsigned<decltype(kI64)> d64;
     const hn::Rebind<uint8_t, decltype(d64)> d8;
@@ -67,7 +67,7 @@ class Decoder {
   explicit Decoder(Format format) : Decoder(spec(format)) {}
 
   template <int kBits>
-  HWY_INLINE VF32 decode(VI32 codes) const {
+  MXREF_INLINE VF32 decode(VI32 codes) const {
     if (kBits == 32) return as_floats(codes);
     if (kBits == 16 && is_bf16_) return as_floats(hn::ShiftLeft<16>(codes));
     const VI32 magnitude = hn::And(codes, magnitude_mask_);
@@ -104,7 +104,7 @@ class Encoder {
       : Encoder(spec(format), encode_overflow(format, false, overflow)) {}
 
   template <int kBits>
-  HWY_INLINE VI32 encode(VF32 values) const {
+  MXREF_INLINE VI32 encode(VF32 values) const {
     const VI32 magnitude = magnitude_bits(values);
     const auto is_nan = hn::Gt(magnitude, ints(kExponentField));
     if (kBits == 32) return hn::IfThenElse(is_nan, nan_, as_ints(values));
@@ -134,7 +134,7 @@ class Encoder {
         is_fnuz_(f.specials == Specials::nan_at_minus_zero) {}
 
   // Rebiased, with just under half of the last kept bit added, or half if that bit is odd.
-  HWY_INLINE VI32 rounded(VI32 bits) const {
+  MXREF_INLINE VI32 rounded(VI32 bits) const {
     return hn::Add(hn::Add(bits, addend_), hn::And(hn::Shr(bits, dropped_), ints(1)));
   }
 

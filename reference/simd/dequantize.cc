@@ -15,8 +15,8 @@ namespace {
 
 // Calls block(k, index of its scale) for the whole blocks of a row of the piece, and gives the next index.
 template <class Block>
-HWY_INLINE int64_t for_each_block(const MatrixView& matrix, const Piece& piece, int64_t index,
-                                  const Block& block) {
+MXREF_INLINE int64_t for_each_block(const MatrixView& matrix, const Piece& piece, int64_t index,
+                                    const Block& block) {
   const int64_t end = piece.end_col / kBlock * kBlock;
   if (matrix.tile.cols == kBlock) {
     for (int64_t k = piece.first_col; k < end; k += kBlock) block(k, index++);
@@ -31,12 +31,12 @@ HWY_INLINE int64_t for_each_block(const MatrixView& matrix, const Piece& piece, 
 
 // The arguments are copies, which byte stores cannot alias.
 template <int kIn, int kOut>
-HWY_FLATTEN void dequantize_rows(const MatrixView matrix, const Piece piece, ScaleDecode how,
-                                 Format out_format, uint8_t* out) {
+MXREF_FLATTEN void dequantize_rows(const MatrixView matrix, const Piece piece, ScaleDecode how,
+                                   Format out_format, uint8_t* out) {
   const Decoder decoder(matrix.format);
   const Encoder encoder(out_format);
   const auto any_block = [&](const uint8_t* from, float scale, uint8_t* to) HWY_ATTR {
-#pragma GCC unroll 2
+    MXREF_UNROLL(2)
     for (int i = 0; i < kBlock; i += kLanes) {
       const VF32 values = decoder.decode<kIn>(load_codes<kIn>(from + i * kIn / 8));
       store_codes<kOut>(encoder.encode<kOut>(hn::Mul(values, floats(scale))), to + i * kOut / 8);
@@ -54,7 +54,7 @@ HWY_FLATTEN void dequantize_rows(const MatrixView matrix, const Piece piece, Sca
     index = for_each_block(matrix, piece, index, [&](int64_t k, int64_t at) HWY_ATTR {
       const E8m0 scale = matrix.e8m0_scales[at];
       scales_fit &= Bf16Widener::takes(scale);
-#pragma GCC unroll 4
+      MXREF_UNROLL(4)
       for (int i = 0; i < kBlock; i += kShortLanes) {
         const VU16 codes = load_short_codes<kIn>(from + static_cast<uint64_t>(k + i) * kIn / 8);
         most = hn::Max(most, widener.magnitude(codes));

@@ -14,7 +14,7 @@ HWY_BEFORE_NAMESPACE();
 namespace mxref::HWY_NAMESPACE {
 
 // Knuth's two-sum: makes `sum` the rounded sum + term, and gives the error of that, exactly.
-HWY_INLINE VF64 two_sum(VF64& sum, VF64 term) {
+MXREF_INLINE VF64 two_sum(VF64& sum, VF64 term) {
   const VF64 before = sum;
   sum = hn::Add(before, term);
   const VF64 taken = hn::Sub(sum, before);
@@ -23,7 +23,7 @@ HWY_INLINE VF64 two_sum(VF64& sum, VF64 term) {
 
 // `x` rounded to nearest even, to `fraction_bits` below its leading bit or below `least`, whichever is
 // higher.
-HWY_INLINE VF64 round_to_bits(VF64 x, int fraction_bits, double least) {
+MXREF_INLINE VF64 round_to_bits(VF64 x, int fraction_bits, double least) {
   const VF64 leading = hn::And(x, doubles(INFINITY));
   const VF64 shift = hn::Mul(hn::Clamp(leading, doubles(least), doubles(0x1p900)),
                              doubles(static_cast<double>(int64_t{1} << (52 - fraction_bits))));
@@ -40,7 +40,7 @@ class Distiller {
  public:
   explicit Distiller(std::span<PerRow<double>> terms) : terms_(terms) {}
 
-  HWY_FLATTEN PerRow<double> run() {
+  MXREF_FLATTEN PerRow<double> run() {
     sweep_until(0x1p30);
     PerRow<double> nearest;
     for (int lane = 0; lane < kPanel; lane += kHalfLanes) {
@@ -60,11 +60,11 @@ class Distiller {
   static constexpr int kVectors = kPanel / kHalfLanes;
 
   // Until each sum is at least `ratio` times the errors that are left.
-  HWY_INLINE void sweep_until(double ratio) {
+  MXREF_INLINE void sweep_until(double ratio) {
     while (!std::exchange(swept_, true) || is_open(ratio)) sweep();
   }
 
-  HWY_INLINE bool is_open(double ratio) const {
+  MXREF_INLINE bool is_open(double ratio) const {
     for (int lane = 0; lane < kPanel; lane += kHalfLanes) {
       if (!hn::AllFalse(kF64,
                         hn::Gt(hn::Mul(load(errors_, lane), doubles(ratio)), hn::Abs(load(sums_, lane)))))
@@ -74,14 +74,14 @@ class Distiller {
   }
 
   // The old sum comes last, so that small terms first add up among themselves.
-  HWY_INLINE void sweep() {
+  MXREF_INLINE void sweep() {
     VF64 sums[kVectors];
     VF64 errors[kVectors];
-#pragma GCC unroll 8
+    MXREF_UNROLL(8)
     for (int v = 0; v < kVectors; ++v) sums[v] = errors[v] = doubles(0);
     // The first term leaves no error, which makes room for the old sum's.
     const auto add = [&](const PerRow<double>& term, PerRow<double>& error_slot) HWY_ATTR {
-#pragma GCC unroll 8
+      MXREF_UNROLL(8)
       for (int v = 0; v < kVectors; ++v) {
         const VF64 error = two_sum(sums[v], load(term, v * kHalfLanes));
         store(error, error_slot, v * kHalfLanes);
@@ -91,7 +91,7 @@ class Distiller {
     add(terms_[0], terms_[0]);
     for (size_t i = 1; i < terms_.size(); ++i) add(terms_[i], terms_[i - 1]);
     add(sums_, terms_.back());
-#pragma GCC unroll 8
+    MXREF_UNROLL(8)
     for (int v = 0; v < kVectors; ++v) {
       store(sums[v], sums_, v * kHalfLanes);
       store(errors[v], errors_, v * kHalfLanes);

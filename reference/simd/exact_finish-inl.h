@@ -20,12 +20,12 @@ class ExactRounder {
         fraction_bits_(spec(format).mantissa_bits),
         least_(to_float(format, 1U << fraction_bits_)) {}
 
-  HWY_INLINE VF32 value(Wide x) const {
+  MXREF_INLINE VF32 value(Wide x) const {
     if (fraction_bits_ == 23) return narrow(x);
     return rounder_.value(narrow(
         {round_to_bits(x.low, fraction_bits_, least_), round_to_bits(x.high, fraction_bits_, least_)}));
   }
-  HWY_INLINE VI32 code(VF32 x) const { return rounder_.code(x); }
+  MXREF_INLINE VI32 code(VF32 x) const { return rounder_.code(x); }
 
  private:
   Rounder rounder_;
@@ -71,8 +71,8 @@ class TileFinisher {
 
  private:
   // Sets the codes of the open outputs that the error bound decides. Gives whether none is left.
-  HWY_FLATTEN bool decide(const ExactPanel& a, const ExactPanel& b, const TileSums& sums,
-                          const TileSums& magnitudes, int64_t roundings) {
+  MXREF_FLATTEN bool decide(const ExactPanel& a, const ExactPanel& b, const TileSums& sums,
+                            const TileSums& magnitudes, int64_t roundings) {
     const VF64 relative_error = doubles(static_cast<double>(roundings) * 0x1.01p-53);
     // Whole multiples of a unit that stay below 2^53 units are never rounded.
     const double exact_range = a.has_binary_scales() && b.has_binary_scales() ? 0x1.Fp52 : 0;
@@ -114,7 +114,7 @@ class TileFinisher {
   }
 
   // Closes those of the open lanes that have their bit in `lanes`.
-  HWY_INLINE void set_codes(int row, int lane, uint32_t lanes, VF32 value, VF32 bias) {
+  MXREF_INLINE void set_codes(int row, int lane, uint32_t lanes, VF32 value, VF32 bias) {
     if (oriented_.has_bias() && !bias_inside_) value = hn::Add(value, bias);
     const auto is_open =
         hn::TestBit(ints(static_cast<int32_t>(open_[row] >> lane)), shift_left(ints(1), hn::Iota(kI32, 0)));

@@ -117,13 +117,13 @@ class ExactPanel {
     PerRow<int32_t> small;  // Bits j and 16 + j: element 2 j or 2 j + 1 may have a residual.
   };
 
-  HWY_FLATTEN void measure(const PairBlock& values, BlockRange& range) const {
+  MXREF_FLATTEN void measure(const PairBlock& values, BlockRange& range) const {
     const PairDecoder decoder = decoder_;
     for (int lane = 0; lane < kPanel; lane += kLanes) {
       VU16 most = shorts(0);
       VU16 below_least = shorts(0xFFFF);  // Zero wraps to the top.
       VF32 squares[2] = {floats(0), floats(0)};
-#pragma GCC unroll 4
+      MXREF_UNROLL(4)
       for (const PerRow<int32_t>& pairs : values.pairs) {
         const VI32 pair = hn::And(load(pairs, lane), ints(0x7FFF7FFF));
         most = hn::Max(most, as_shorts(pair));
@@ -139,7 +139,7 @@ class ExactPanel {
     }
   }
 
-  HWY_FLATTEN void choose_units(int64_t block, const PerRow<float>& scales, BlockRange& range) {
+  MXREF_FLATTEN void choose_units(int64_t block, const PerRow<float>& scales, BlockRange& range) {
     for (int lane = 0; lane < kPanel; lane += kLanes) {
       const VI32 most = as_ints(load(range.most, lane));
       const auto zero = hn::Eq(most, ints(0));
@@ -186,7 +186,7 @@ class ExactPanel {
     }
   }
 
-  HWY_FLATTEN void make_integers(int64_t block, const PairBlock& values, BlockRange& range) {
+  MXREF_FLATTEN void make_integers(int64_t block, const PairBlock& values, BlockRange& range) {
     const PairDecoder decoder = decoder_;
     PerRow<int32_t>* const HWY_RESTRICT pairs = integers_[block].pairs;
     for (int lane = 0; lane < kPanel; lane += kLanes) {
@@ -198,7 +198,7 @@ class ExactPanel {
       const VU16 below_limit =
           hn::SaturatedSub(as_shorts(hn::Or(limit, hn::ShiftLeft<16>(limit))), shorts(1));
       VU16 small = shorts(0);
-#pragma GCC unroll 16
+      MXREF_UNROLL(16)
       for (int j = kBlock / 2 - 1; j >= 0; --j) {
         const VI32 pair = load(values.pairs[j], lane);
         const VI32 even = truncate(hn::Mul(decoder.even(pair), reciprocal));
@@ -212,7 +212,7 @@ class ExactPanel {
     }
   }
 
-  HWY_INLINE void collect_residuals(int64_t block, const PairBlock& values, const BlockRange& range) {
+  MXREF_INLINE void collect_residuals(int64_t block, const PairBlock& values, const BlockRange& range) {
     uint32_t rows = 0;
     for (int lane = 0; lane < kPanel; lane += kLanes)
       rows |= mask_bits(hn::Ne(load(range.small, lane), ints(0))) << lane;
@@ -232,7 +232,7 @@ class ExactPanel {
     }
   }
 
-  HWY_FLATTEN void make_doubles() {
+  MXREF_FLATTEN void make_doubles() {
     if (!doubles_) doubles_ = uninitialised<PerRow<double>>(matrix_.cols);
     PanelReader reader(matrix_, first_row_, how_);
     const PairDecoder decoder = decoder_;
@@ -242,7 +242,7 @@ class ExactPanel {
       for (int lane = 0; lane < kPanel; lane += kLanes) {
         const Wide scale = widen(load(values.scales, lane));
         PerRow<double>* const to = &doubles_[k];
-#pragma GCC unroll 2
+        MXREF_UNROLL(2)
         for (int j = 0; j < kBlock; ++j) {
           const Wide x = widen(decoder.element(values, j, lane));
           store_wide({hn::Mul(x.low, scale.low), hn::Mul(x.high, scale.high)}, &to[j][lane]);

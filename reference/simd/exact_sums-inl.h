@@ -18,8 +18,8 @@ struct TileSums {
 
 // Adds the integer parts of `rows` rows of a, kRows at a time, times two panels of b.
 template <int kRows>
-HWY_FLATTEN void add_integer_rows(const IntegerBlock* a, int rows, const IntegerBlock* b0,
-                                  const IntegerBlock* b1, int64_t blocks, TileSums* HWY_RESTRICT sums) {
+MXREF_FLATTEN void add_integer_rows(const IntegerBlock* a, int rows, const IntegerBlock* b0,
+                                    const IntegerBlock* b1, int64_t blocks, TileSums* HWY_RESTRICT sums) {
   for (int64_t block = 0; block < blocks; ++block) {
     const IntegerBlock& x = a[block];
     for (int lane = 0; lane < kPanel; lane += kLanes) {
@@ -28,7 +28,7 @@ HWY_FLATTEN void add_integer_rows(const IntegerBlock* a, int rows, const Integer
         VI32 dots[kRows][2];
         const auto add_pair = [&](int j, bool is_first) HWY_ATTR {
           const VI32 columns[2] = {load(y[0]->pairs[j], lane), load(y[1]->pairs[j], lane)};
-#pragma GCC unroll 8
+          MXREF_UNROLL(8)
           for (int r = 0; r < kRows; ++r) {
             const VI32 row = ints(x.pairs[j][first + r]);
             dots[r][0] = add_pair_products(row, columns[0], is_first ? ints(0) : dots[r][0]);
@@ -36,14 +36,14 @@ HWY_FLATTEN void add_integer_rows(const IntegerBlock* a, int rows, const Integer
           }
         };
         add_pair(0, true);
-#pragma GCC unroll 1
+        MXREF_UNROLL(1)
         for (int j = 1; j < kBlock / 2; ++j) add_pair(j, false);
 
         const Wide units[2] = {load_wide(&y[0]->units[lane]), load_wide(&y[1]->units[lane])};
-#pragma GCC unroll 8
+        MXREF_UNROLL(8)
         for (int r = 0; r < kRows; ++r) {
           const VF64 unit = doubles(x.units[first + r]);
-#pragma GCC unroll 2
+          MXREF_UNROLL(2)
           for (int p = 0; p < 2; ++p) {
             double* const to = &sums[p].row[first + r][lane];
             const Wide dot = widen(dots[r][p]);
@@ -65,8 +65,8 @@ inline void add_integer_sums(const IntegerBlock* a, int rows, const IntegerBlock
 }
 
 // For each residual, adds it times the integer parts of `other` at its k to the row of its lane.
-HWY_FLATTEN inline void add_residuals_by_integers(const std::vector<Residual>& residuals,
-                                                  const IntegerBlock* other, TileSums& sums) {
+MXREF_FLATTEN inline void add_residuals_by_integers(const std::vector<Residual>& residuals,
+                                                    const IntegerBlock* other, TileSums& sums) {
   for (const Residual& residual : residuals) {
     const IntegerBlock& block = other[static_cast<uint32_t>(residual.k) / kBlock];
     const VI32 to_high_half = ints((~residual.k & 1) * 16);
@@ -103,29 +103,29 @@ inline constexpr int kRunRows = 4;
 // For the rows first to first + 3, calls take(r, lane, the sum over k in [begin, end)) for each vector of
 // lanes.
 template <class Take>
-HWY_INLINE void sum_run(const PerRow<double>* a, int first, const PerRow<double>* b, int64_t begin,
-                        int64_t end, const Take& take) {
+MXREF_INLINE void sum_run(const PerRow<double>* a, int first, const PerRow<double>* b, int64_t begin,
+                          int64_t end, const Take& take) {
   for (int lane = 0; lane < kPanel; lane += kLanes) {
     Wide sums[kRunRows];
-#pragma GCC unroll 4
+    MXREF_UNROLL(4)
     for (Wide& sum : sums) sum = {doubles(0), doubles(0)};
-#pragma GCC unroll 2
+    MXREF_UNROLL(2)
     for (int64_t k = begin; k < end; ++k) {
       const Wide y = load_wide(&b[k][lane]);
-#pragma GCC unroll 4
+      MXREF_UNROLL(4)
       for (int r = 0; r < kRunRows; ++r) {
         const VF64 x = doubles(a[k][first + r]);
         sums[r] = {hn::MulAdd(x, y.low, sums[r].low), hn::MulAdd(x, y.high, sums[r].high)};
       }
     }
-#pragma GCC unroll 4
+    MXREF_UNROLL(4)
     for (int r = 0; r < kRunRows; ++r) take(r, lane, sums[r]);
   }
 }
 
 // Adds the sums of a[k] b[k] over k in [0, count), in runs of 32.
-HWY_FLATTEN inline void add_double_sums(const PerRow<double>* a, int rows, const PerRow<double>* b,
-                                        int64_t count, TileSums& sums) {
+MXREF_FLATTEN inline void add_double_sums(const PerRow<double>* a, int rows, const PerRow<double>* b,
+                                          int64_t count, TileSums& sums) {
   for (int64_t k = 0; k < count; k += kBlock) {
     for (int first = 0; first < rows; first += kRunRows) {
       sum_run(a, first, b, k, std::min(count, k + kBlock), [&](int r, int lane, Wide run) HWY_ATTR {

@@ -34,7 +34,7 @@ class ExactTerms {
   }
 
   // Makes the terms of the rows first to first + 3.
-  HWY_FLATTEN void make(ExactPanel& a, int first, ExactPanel& b) {
+  MXREF_FLATTEN void make(ExactPanel& a, int first, ExactPanel& b) {
     const PerRow<double>* x = a.doubles();
     const PerRow<double>* y = b.doubles();
     PerRow<double>* term = &terms_[kSpare];
@@ -57,7 +57,7 @@ class ExactTerms {
         // Adding this and taking it off again rounds to 2^low_bits least units.
         const VF64 shift = hn::Mul(load(b.block_least_units(block), lane),
                                    doubles(0x1.8p52 * static_cast<double>(int64_t{1} << plan.low_bits)));
-#pragma GCC unroll 4
+        MXREF_UNROLL(4)
         for (int k = 0; k < kBlock; ++k) {
           const VF64 rounded = hn::Sub(hn::Add(load(y[k], lane), shift), shift);
           store(rounded, high[k], lane);

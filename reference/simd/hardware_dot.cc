@@ -26,14 +26,14 @@ struct BlockPasses {
   int lane;
   Sums& sums;
 
-  HWY_INLINE PairProducts<kWidened> products(int row, int pair) const { return {a, row, b, lane, pair}; }
+  MXREF_INLINE PairProducts<kWidened> products(int row, int pair) const { return {a, row, b, lane, pair}; }
 
   // Whether a row's products may hold an Inf or a NaN.
-  HWY_INLINE bool has_nonfinite() const { return (a.nonfinite_rows | b.nonfinite_rows) != 0; }
+  MXREF_INLINE bool has_nonfinite() const { return (a.nonfinite_rows | b.nonfinite_rows) != 0; }
 
   // kGroups is the groups in a pass.
   template <int kGroups>
-  HWY_FLATTEN void cdna() const {
+  MXREF_FLATTEN void cdna() const {
     constexpr int kPasses = 4 / kGroups;
     const CdnaUnit unit = how.cdna;
     VI16 tops[kPanel][2];
@@ -61,14 +61,14 @@ struct BlockPasses {
       const VI32 exponents[4] = {first.low, first.high, second.low, second.high};
       const VI32 groups[4] = {group_sums[row][0].low, group_sums[row][0].high, group_sums[row][1].low,
                               group_sums[row][1].high};
-#pragma GCC unroll 4
+      MXREF_UNROLL(4)
       for (int pass = 0; pass < kPasses; ++pass) {
         const int g = pass * kGroups;
         VI32 exponent = exponents[g];
         VI32 sum = kGroups == 1 ? groups[g] : ints(0);
-#pragma GCC unroll 4
+        MXREF_UNROLL(4)
         for (int i = 1; i < kGroups; ++i) exponent = hn::Max(exponent, exponents[g + i]);
-#pragma GCC unroll 4
+        MXREF_UNROLL(4)
         for (int i = 0; i < kGroups && kGroups > 1; ++i) {
           sum = hn::Add(
               sum, floor_shift(shift_left(groups[g + i], to_24_bits), hn::Sub(exponent, exponents[g + i])));
@@ -92,7 +92,7 @@ struct BlockPasses {
   }
 
   template <int kGroups>
-  HWY_FLATTEN void hopper() const {
+  MXREF_FLATTEN void hopper() const {
     constexpr int kPairs = kGroups / 2;
     constexpr HopperUnit kUnit = kWidened ? sm90_16bit_unit() : sm90_fp8_unit();
     for (int step = 0; step < 2 / kPairs; ++step) {
@@ -120,7 +120,7 @@ struct BlockPasses {
 
   // Stores what `result` makes of each row's c, unless an Inf or a NaN overrides it.
   template <int kGroups, class Result>
-  HWY_INLINE void finish(int pass, bool special, const Result& result) const {
+  MXREF_INLINE void finish(int pass, bool special, const Result& result) const {
     VF32 before[kPanel];
     for (int row = 0; row < rows; ++row) {
       before[row] = load(sums.row[row], lane);

@@ -11,6 +11,21 @@
 #include <cmath>
 #include <cstdint>
 
+// On the portable target each operation is itself a loop, and unrolled or inlined they take minutes to
+// compile.
+#undef MXREF_UNROLL
+#undef MXREF_INLINE
+#undef MXREF_FLATTEN
+#if HWY_TARGET == HWY_EMU128
+#define MXREF_UNROLL(count) HWY_PRAGMA(GCC unroll 1)
+#define MXREF_INLINE inline
+#define MXREF_FLATTEN
+#else
+#define MXREF_UNROLL(count) HWY_PRAGMA(GCC unroll count)
+#define MXREF_INLINE HWY_INLINE
+#define MXREF_FLATTEN HWY_FLATTEN
+#endif
+
 HWY_BEFORE_NAMESPACE();
 namespace mxref::HWY_NAMESPACE {
 

@@ -30,11 +30,11 @@ struct alignas(64) PerRow {
 };
 
 template <class T>
-HWY_INLINE auto load(const PerRow<T>& from, int lane) {
+MXREF_INLINE auto load(const PerRow<T>& from, int lane) {
   return hn::Load(hn::Repartition<T, decltype(kF32)>(), &from[lane]);
 }
 template <class V, class T>
-HWY_INLINE void store(V v, PerRow<T>& to, int lane) {
+MXREF_INLINE void store(V v, PerRow<T>& to, int lane) {
   hn::Store(v, hn::DFromV<V>(), &to[lane]);
 }
 
@@ -68,7 +68,7 @@ class PanelReader {
     with_pair_size([&](auto bits) HWY_ATTR { gather<bits>(); });
   }
 
-  HWY_FLATTEN void read_next(PairBlock& block) {
+  MXREF_FLATTEN void read_next(PairBlock& block) {
     with_pair_size([&](auto bits) HWY_ATTR {
       turn<bits>(block.pairs);
       decode_scales(block.scales);
@@ -80,7 +80,7 @@ class PanelReader {
 
  private:
   template <class Work>
-  HWY_INLINE void with_pair_size(const Work& work) const {
+  MXREF_INLINE void with_pair_size(const Work& work) const {
     with_storage_bits(matrix_.format, [&](auto bits) HWY_ATTR {
       if constexpr (bits < 32) work(bits);
     });
@@ -89,31 +89,31 @@ class PanelReader {
   // 16 bytes hold 64 / kBits pairs. Squares of as many rows are laid side by side, to be turned together:
   // [row in its square][square across][square down][pair].
   template <int kBits>
-  HWY_INLINE void gather() {
+  MXREF_INLINE void gather() {
     constexpr int kSide = 64 / kBits;
     constexpr int kSquares = kPanel / kSide;
     const int64_t offset = k_ / 8 * kBits;
-#pragma GCC unroll 16
+    MXREF_UNROLL(16)
     for (int lane = 0; lane < kPanel; ++lane) {
       const uint8_t* const from = rows_[lane] + offset;
-#pragma GCC unroll 4
+      MXREF_UNROLL(4)
       for (int across = 0; across < kSquares; ++across) {
         std::memcpy(squares_ + 16 * ((lane % kSide * kSquares + across) * kSquares + lane / kSide),
                     from + 16 * across, 16);
       }
     }
-#pragma GCC unroll 16
+    MXREF_UNROLL(16)
     for (int line = 0; line < kBits; ++line) hwy::Prefetch(next_panel_ + kPanel * offset + 64 * line);
     if (matrix_.e8m0_scales == nullptr) return;
     const E8m0* const column = matrix_.e8m0_scales + tile_;
-#pragma GCC unroll 16
+    MXREF_UNROLL(16)
     for (int lane = 0; lane < kPanel; ++lane)
       scale_bytes_[lane] = static_cast<uint8_t>(column[first_scales_[lane]]);
   }
 
   // Perfect shuffles transpose the squares.
   template <int kBits>
-  HWY_INLINE void turn(PerRow<int32_t>* HWY_RESTRICT pairs) {
+  MXREF_INLINE void turn(PerRow<int32_t>* HWY_RESTRICT pairs) {
     using Pair = hwy::UnsignedFromSize<kBits / 4>;
     constexpr int kSide = 64 / kBits;
     constexpr int kRun = kPanel * kPanel / kSide;  // Pairs in one row of all squares.
@@ -122,22 +122,22 @@ class PanelReader {
     for (int at = 0; at < kRun; at += hn::MaxLanes(kD)) {
       hn::Vec<decltype(kD)> v[2][kSide];
       constexpr int kRounds = floor_log2(kSide);
-#pragma GCC unroll 16
+      MXREF_UNROLL(16)
       for (int i = 0; i < kSide; ++i) v[0][i] = hn::Load(kD, squares + i * kRun + at);
-#pragma GCC unroll 4
+      MXREF_UNROLL(4)
       for (int round = 0; round < kRounds; ++round) {
-#pragma GCC unroll 8
+        MXREF_UNROLL(8)
         for (int i = 0; i < kSide / 2; ++i) {
           v[1 - round % 2][2 * i] = hn::InterleaveLower(kD, v[round % 2][i], v[round % 2][i + kSide / 2]);
           v[1 - round % 2][2 * i + 1] = hn::InterleaveUpper(kD, v[round % 2][i], v[round % 2][i + kSide / 2]);
         }
       }
-#pragma GCC unroll 16
+      MXREF_UNROLL(16)
       for (int i = 0; i < kSide; ++i) hn::Store(v[kRounds % 2][i], kD, squares + i * kRun + at);
     }
 
     const Bf16Widener widener = widener_;
-#pragma GCC unroll 16
+    MXREF_UNROLL(16)
     for (int j = 0; j < kBlock / 2; ++j) {
       for (int lane = 0; lane < kPanel; lane += kLanes) {
         const Pair* const from = squares + j % kSide * kRun + j / kSide * kPanel + lane;
@@ -147,7 +147,7 @@ class PanelReader {
     }
   }
 
-  HWY_INLINE void decode_scales(PerRow<float>& scales) const {
+  MXREF_INLINE void decode_scales(PerRow<float>& scales) const {
     if (matrix_.e8m0_scales == nullptr) {
       for (int lane = 0; lane < kPanel; ++lane)
         scales[lane] = matrix_.scale_at(first_scales_[lane] + tile_, how_);
@@ -178,14 +178,14 @@ class PairDecoder {
  public:
   explicit PairDecoder(Format format) : decoder_(Format::f16), is_f16_(format == Format::f16) {}
 
-  HWY_INLINE VF32 even(VI32 pair) const {
+  MXREF_INLINE VF32 even(VI32 pair) const {
     return HWY_UNLIKELY(is_f16_) ? decoder_.decode<16>(hn::And(pair, ints(0xFFFF)))
                                  : as_floats(hn::ShiftLeft<16>(pair));
   }
-  HWY_INLINE VF32 odd(VI32 pair) const {
+  MXREF_INLINE VF32 odd(VI32 pair) const {
     return HWY_UNLIKELY(is_f16_) ? even(hn::ShiftRight<16>(pair)) : as_floats(hn::And(pair, ints(-0x10000)));
   }
-  HWY_INLINE VF32 element(const PairBlock& block, int k, int lane) const {
+  MXREF_INLINE VF32 element(const PairBlock& block, int k, int lane) const {
     return k % 2 == 0 ? even(load(block.pairs[k / 2], lane)) : odd(load(block.pairs[k / 2], lane));
   }
 
@@ -258,8 +258,8 @@ class Rounder {
  public:
   explicit Rounder(Format format) : encoder_(format), decoder_(format), is_f32_(format == Format::f32) {}
 
-  HWY_INLINE VI32 code(VF32 v) const { return is_f32_ ? encoder_.encode<32>(v) : encoder_.encode<16>(v); }
-  HWY_INLINE VF32 value(VF32 v) const { return is_f32_ ? v : decoder_.decode<16>(encoder_.encode<16>(v)); }
+  MXREF_INLINE VI32 code(VF32 v) const { return is_f32_ ? encoder_.encode<32>(v) : encoder_.encode<16>(v); }
+  MXREF_INLINE VF32 value(VF32 v) const { return is_f32_ ? v : decoder_.decode<16>(encoder_.encode<16>(v)); }
 
  private:
   Encoder encoder_;

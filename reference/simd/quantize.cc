@@ -27,7 +27,7 @@ class TileQuantizer {
         values_(values),
         quantizer_(quantizer) {}
 
-  HWY_NOINLINE HWY_FLATTEN void run(const Piece piece, uint8_t* codes, uint8_t* scales) const {
+  HWY_NOINLINE MXREF_FLATTEN void run(const Piece piece, uint8_t* codes, uint8_t* scales) const {
     const TileQuantizer self = *this;  // Byte stores cannot alias a local copy, so it stays in registers.
     const Tile tile = values_.tile;
     for (int64_t row = piece.first_row; row < piece.end_row; row += tile.rows) {
@@ -47,7 +47,7 @@ class TileQuantizer {
  private:
   // Calls work(bytes of the block at k, k) along a row. A short last block is padded with zeros.
   template <class Work>
-  HWY_INLINE void for_each_block(int64_t row, int64_t begin, int64_t end, const Work& work) const {
+  MXREF_INLINE void for_each_block(int64_t row, int64_t begin, int64_t end, const Work& work) const {
     const uint8_t* from = values_.codes + row * values_.cols * kIn / 8;
     int64_t k = begin;
     for (; k + kBlock <= end; k += kBlock) work(from + k * kIn / 8, k);
@@ -58,7 +58,7 @@ class TileQuantizer {
   }
 
   // Magnitudes order as their bits do, with NaN above all.
-  HWY_INLINE float amax(const Piece& batch, int64_t col) const {
+  MXREF_INLINE float amax(const Piece& batch, int64_t col) const {
     const int64_t end_col = std::min(batch.end_col, col + values_.tile.cols);
     VI32 most = ints(0);
     for (int64_t row = batch.first_row; row < batch.end_row; ++row) {
@@ -72,7 +72,7 @@ class TileQuantizer {
   }
 
   // Gives what the elements are multiplied by, or divided by under an f32 scale.
-  HWY_INLINE float store_scale(float largest, uint8_t* scales, int64_t index) const {
+  MXREF_INLINE float store_scale(float largest, uint8_t* scales, int64_t index) const {
     if (quantizer_.rule().gives_f32()) {
       const float scale = quantizer_.f32_scale(largest);
       std::memcpy(scales + index * 4, &scale, 4);
@@ -83,7 +83,7 @@ class TileQuantizer {
     return quantizer_.multiplier(scale, largest);
   }
 
-  HWY_INLINE void encode_row(const Piece& batch, int64_t row, const float* factor, uint8_t* codes) const {
+  MXREF_INLINE void encode_row(const Piece& batch, int64_t row, const float* factor, uint8_t* codes) const {
     uint8_t* to = codes + row * values_.cols * kOut / 8;
     int64_t tile_end = batch.first_col + values_.tile.cols;
     for_each_block(row, batch.first_col, batch.end_col, [&](const uint8_t* block, int64_t k) HWY_ATTR {
@@ -107,8 +107,8 @@ class TileQuantizer {
 };
 
 template <int kIn, int kOut>
-HWY_FLATTEN void quantize_as(const MatrixView& values, const Piece& piece, const Quantizer& quantizer,
-                             uint8_t* codes, uint8_t* scales) {
+MXREF_FLATTEN void quantize_as(const MatrixView& values, const Piece& piece, const Quantizer& quantizer,
+                               uint8_t* codes, uint8_t* scales) {
   using Usual = BlockQuantizer<kIn, kOut>;
   const Usual usual(values.format, quantizer);
   if (!usual.usable() || values.tile != Tile() || values.cols % kBlock != 0) {

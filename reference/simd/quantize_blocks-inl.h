@@ -40,12 +40,12 @@ class BlockQuantizer {
   bool usable() const { return usable_; }
 
   // Quantizes kBlocks blocks. Gives a bit for each that is left to do, since its maximum is near a limit.
-  HWY_INLINE uint32_t run(const uint8_t* from, uint8_t* codes, uint8_t* scales) const {
+  MXREF_INLINE uint32_t run(const uint8_t* from, uint8_t* codes, uint8_t* scales) const {
     VU16 values[kBlocks][kVectors];
     VU16 most[kBlocks];
-#pragma GCC unroll 8
+    MXREF_UNROLL(8)
     for (int block = 0; block < kBlocks; ++block) {
-#pragma GCC unroll 4
+      MXREF_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) {
         values[block][v] = load_bf16(from + (block * kBlock + v * kShortLanes) * kIn / 8);
         const VU16 magnitude = hn::And(values[block][v], shorts(0x7FFF));
@@ -56,10 +56,10 @@ class BlockQuantizer {
     const auto bytes = hn::ShiftRight<7>(hn::Add(amax, hn::Set(kEight, static_cast<uint16_t>(to_byte_))));
     const hn::Rebind<uint8_t, decltype(kEight)> d8;
     hn::StoreU(hn::TruncateTo(d8, bytes), d8, scales);
-#pragma GCC unroll 8
+    MXREF_UNROLL(8)
     for (int block = 0; block < kBlocks; ++block) {
       const int offset = narrower_.offset(scales[block]);
-#pragma GCC unroll 4
+      MXREF_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) {
         store_short_codes<kOut>(narrower_.narrow(values[block][v], offset),
                                 codes + (block * kBlock + v * kShortLanes) * kOut / 8);
@@ -77,7 +77,7 @@ class BlockQuantizer {
   static constexpr int kVectors = kBlock / kShortLanes;
   static constexpr hn::Full128<uint16_t> kEight{};
 
-  HWY_INLINE VU16 load_bf16(const uint8_t* from) const {
+  MXREF_INLINE VU16 load_bf16(const uint8_t* from) const {
     if (kIn == 16 && HWY_LIKELY(is_bf16_)) return load_short_codes<16>(from);
     const VU16 low = as_shorts(decoder_.decode<kIn>(load_codes<kIn>(from)));
     const VU16 high = as_shorts(decoder_.decode<kIn>(load_codes<kIn>(from + kLanes * kIn / 8)));
@@ -85,7 +85,7 @@ class BlockQuantizer {
   }
 
   template <class D>
-  HWY_INLINE static auto folded(D /*d*/, hn::Vec<D> v) {
+  MXREF_INLINE static auto folded(D /*d*/, hn::Vec<D> v) {
     if constexpr (hn::MaxLanes(D()) == 8) {
       return v;
     } else {
@@ -95,10 +95,10 @@ class BlockQuantizer {
   }
 
   // Lane i is the maximum of vector i. Each round halves both the vectors and the lanes that each block has.
-  HWY_INLINE static auto maxima(VU16* most) {
-#pragma GCC unroll 3
+  MXREF_INLINE static auto maxima(VU16* most) {
+    MXREF_UNROLL(3)
     for (int count = kBlocks / 2; count > 0; count /= 2) {
-#pragma GCC unroll 4
+      MXREF_UNROLL(4)
       for (int i = 0; i < count; ++i) {
         most[i] = hn::Max(hn::InterleaveLower(kU16, most[i], most[i + count]),
                           hn::InterleaveUpper(kU16, most[i], most[i + count]));

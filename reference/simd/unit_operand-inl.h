@@ -50,7 +50,7 @@ class UnitPacker {
 
  private:
   template <bool kWidens>
-  HWY_FLATTEN void pack_lanes(const PairBlock& values, int lane, UnitBlock& block) const {
+  MXREF_FLATTEN void pack_lanes(const PairBlock& values, int lane, UnitBlock& block) const {
     const Rounder rounder = rounder_;
     const PairDecoder decoder = decoder_;
     const VF32 scale = load(block.scales, lane);

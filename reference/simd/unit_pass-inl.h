@@ -18,19 +18,19 @@ struct Both {
   V high;
 };
 
-HWY_INLINE VI16 halves(int16_t value) { return hn::Set(kI16, value); }
-HWY_INLINE VI16 as_halves(VI32 v) { return hn::BitCast(kI16, v); }
-HWY_INLINE Both<VI32> split_halves(VI16 v) {
+MXREF_INLINE VI16 halves(int16_t value) { return hn::Set(kI16, value); }
+MXREF_INLINE VI16 as_halves(VI32 v) { return hn::BitCast(kI16, v); }
+MXREF_INLINE Both<VI32> split_halves(VI16 v) {
   return {hn::ShiftRight<16>(hn::ShiftLeft<16>(as_ints(v))), hn::ShiftRight<16>(as_ints(v))};
 }
 
 // 2^(field - 127), and no less than 2^-60: a product times that is cut to zero, yet is no slow subnormal.
-HWY_INLINE Both<VF32> powers_of_halves(VI16 field) {
+MXREF_INLINE Both<VF32> powers_of_halves(VI16 field) {
   const VI32 shifted = as_ints(hn::ShiftLeft<7>(hn::Max(field, halves(127 - 60))));
   return {as_floats(hn::ShiftLeft<16>(shifted)), as_floats(hn::And(shifted, ints(kExponentField)))};
 }
 
-HWY_INLINE VF32 only_nonfinite(VF32 v) {
+MXREF_INLINE VF32 only_nonfinite(VF32 v) {
   return hn::IfThenElseZero(hn::RebindMask(kF32, hn::Gt(magnitude_bits(v), ints(kExponentField - 1))), v);
 }
 
@@ -43,28 +43,28 @@ struct PairProducts {
   int lane;
   int pair;
 
-  HWY_INLINE VI16 exponents(int j) const {
+  MXREF_INLINE VI16 exponents(int j) const {
     return hn::Add(as_halves(ints(a.exponents[8 * pair + j][row])),
                    as_halves(load(b.exponents[8 * pair + j], lane)));
   }
-  HWY_INLINE Both<VF32> products(int j) const {
+  MXREF_INLINE Both<VF32> products(int j) const {
     const auto product = [&](int k)
                              HWY_ATTR { return hn::Mul(floats(a.values[k][row]), load(b.values[k], lane)); };
     return {product(16 * pair + j), product(16 * pair + 8 + j)};
   }
 
-  HWY_INLINE VI16 largest_exponents() const {
+  MXREF_INLINE VI16 largest_exponents() const {
     const auto two = [&](int j) HWY_ATTR { return hn::Max(exponents(j), exponents(j + 1)); };
     return hn::Max(hn::Max(two(0), two(2)), hn::Max(two(4), two(6)));
   }
 
   // The sums of the products, each cut toward zero, in units of 2^(top - kept_bits).
-  HWY_INLINE Both<VI32> sums(VI16 top, int kept_bits) const {
+  MXREF_INLINE Both<VI32> sums(VI16 top, int kept_bits) const {
     const VI16 field = hn::Sub(halves(kept_bits + 127), top);
     // Where every product is zero, any finite factor will do.
     Both<VF32> factors = powers_of_halves(hn::Min(field, halves(254)));
     Both<VI32> sum = {ints(0), ints(0)};
-#pragma GCC unroll 8
+    MXREF_UNROLL(8)
     for (int j = 0; j < 8; ++j) {
       if (kWidened) factors = powers_of_halves(hn::Add(field, exponents(j)));
       const Both<VF32> p = products(j);
@@ -75,7 +75,7 @@ struct PairProducts {
   }
 
   // The f32 sums of the products that are Inf or NaN; 0 where there is none.
-  HWY_INLINE Both<VF32> nonfinite_sums(bool products_overflow) const {
+  MXREF_INLINE Both<VF32> nonfinite_sums(bool products_overflow) const {
     Both<VF32> sum = {floats(0), floats(0)};
     for (int j = 0; j < 8; ++j) {
       Both<VF32> p = products(j);
@@ -98,9 +98,9 @@ struct Accumulator {
         significand(hn::Sub(hn::Add(magnitude_bits(c), ints(1 << 23)), hn::ShiftLeft<23>(field))),
         sign(hn::BroadcastSignBit(as_ints(c))) {}
 
-  HWY_INLINE VI32 with_sign(VI32 magnitude) const { return hn::Sub(hn::Xor(magnitude, sign), sign); }
+  MXREF_INLINE VI32 with_sign(VI32 magnitude) const { return hn::Sub(hn::Xor(magnitude, sign), sign); }
   // A c of Inf or NaN stays; a result of -0 becomes +0.
-  HWY_INLINE static VF32 updated(VF32 c, VF32 result) {
+  MXREF_INLINE static VF32 updated(VF32 c, VF32 result) {
     return hn::IfThenElse(hn::RebindMask(kF32, hn::Gt(magnitude_bits(c), ints(kExponentField - 1))), c,
                           hn::Add(result, floats(0)));
   }
@@ -111,7 +111,7 @@ struct Accumulator {
 };
 
 // An arithmetic shift by any count that is not negative.
-HWY_INLINE VI32 floor_shift(VI32 v, VI32 count) { return hn::Shr(v, hn::Min(count, ints(31))); }
+MXREF_INLINE VI32 floor_shift(VI32 v, VI32 count) { return hn::Shr(v, hn::Min(count, ints(31))); }
 
 // The sum of a CDNA pass before it is rounded: (whole + fraction / 256) * 2^(top_field - 127 - 24).
 struct AlignedSum {
@@ -121,7 +121,7 @@ struct AlignedSum {
 };
 
 // Step 4. The products come as sum * 2^(field - 127 - 24).
-HWY_INLINE AlignedSum cdna_align(VI32 sum, VI32 field, VF32 c_value, bool drops_far_c) {
+MXREF_INLINE AlignedSum cdna_align(VI32 sum, VI32 field, VF32 c_value, bool drops_far_c) {
   const Accumulator c(c_value);
   const VI32 top = hn::Max(field, c.field);
   const VI32 c_distance = hn::Sub(top, c.field);
@@ -136,7 +136,7 @@ HWY_INLINE AlignedSum cdna_align(VI32 sum, VI32 field, VF32 c_value, bool drops_
 }
 
 // Step 5. It clears as many bits of the fraction as `whole` has above its 24th, and one for a subnormal.
-HWY_INLINE VI32 cdna_normalised_fraction(const AlignedSum& total) {
+MXREF_INLINE VI32 cdna_normalised_fraction(const AlignedSum& total) {
   const VI32 excess = hn::ShiftRight<23>(hn::Xor(total.whole, hn::BroadcastSignBit(total.whole)));
   const VI32 least = hn::Max(hn::Sub(ints(3), total.top_field), ints(1));
   const VI32 leading = hn::And(as_ints(hn::ConvertTo(kF32, hn::Or(excess, least))), ints(kExponentField));
@@ -144,7 +144,7 @@ HWY_INLINE VI32 cdna_normalised_fraction(const AlignedSum& total) {
 }
 
 // Step 6. A double holds the sum exactly.
-HWY_INLINE VF32 cdna_round(const AlignedSum& total, VF32 c) {
+MXREF_INLINE VF32 cdna_round(const AlignedSum& total, VF32 c) {
   const Wide whole = widen(total.whole);
   const Wide fraction = widen(total.fraction);
   const Wide unit = wide_powers(hn::Sub(total.top_field, ints(127 + 32)));
@@ -154,14 +154,14 @@ HWY_INLINE VF32 cdna_round(const AlignedSum& total, VF32 c) {
 }
 
 // The largest exponent of a Hopper step. A zero c takes no part.
-HWY_INLINE VI32 hopper_top(VI32 product_exponent, VF32 c) {
+MXREF_INLINE VI32 hopper_top(VI32 product_exponent, VF32 c) {
   const VI32 c_exponent = hn::IfThenElse(hn::Eq(magnitude_bits(c), ints(0)), ints(kHopperLeastExponent),
                                          hn::Sub(Accumulator(c).field, ints(127)));
   return hn::Max(product_exponent, c_exponent);
 }
 
 // Adds c to the products' sum, which is in units of 2^(top - kept_bits), and cuts the result toward zero.
-HWY_INLINE VF32 hopper_finish(HopperUnit unit, VI32 sum, VI32 top, VF32 c_value) {
+MXREF_INLINE VF32 hopper_finish(HopperUnit unit, VI32 sum, VI32 top, VF32 c_value) {
   const Accumulator c(c_value);
   const VI32 distance = hn::Max(hn::Sub(hn::Add(top, ints(127 + 25 - unit.kept_bits)), c.field), ints(0));
   const Wide c_term = widen(c.with_sign(floor_shift(hn::ShiftLeft<2>(c.significand), distance)));
@@ -179,12 +179,12 @@ HWY_INLINE VF32 hopper_finish(HopperUnit unit, VI32 sum, VI32 top, VF32 c_value)
 }
 
 // The result of a pass from c, given the sum of its non-finite products.
-HWY_INLINE VF32 with_nonfinite(VF32 result, VF32 c, VF32 nonfinite) {
+MXREF_INLINE VF32 with_nonfinite(VF32 result, VF32 c, VF32 nonfinite) {
   return hn::IfThenElse(hn::Eq(nonfinite, floats(0)), result, hn::Add(nonfinite, only_nonfinite(c)));
 }
 
 // The twin of clamp_fp16_ovfl.
-HWY_INLINE VF32 clamped(VF32 c) {
+MXREF_INLINE VF32 clamped(VF32 c) {
   const VF32 largest = as_floats(ints(kExponentField - 1));
   return hn::Clamp(hn::IfThenZeroElse(hn::IsNaN(c), c), hn::Neg(largest), largest);
 }

@@ -8,6 +8,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const size_t colon = text.find(':');
   const size_t end = text.find('\n', colon);
   if (end == std::string_view::npos) return 0;
-  fuzz::attempt([&] { fuzz::use(parse_raw({text.substr(end + 1)}, text.substr(0, colon), text.substr(colon + 1, end - colon - 1), "x")); });
+  fuzz::attempt([&] {
+    fuzz::use(parse_raw({text.substr(end + 1)}, text.substr(0, colon),
+                        text.substr(colon + 1, end - colon - 1), "x"));
+  });
   return 0;
 }

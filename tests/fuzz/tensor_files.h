@@ -28,6 +28,8 @@ inline void use(const TensorSet& set) {
   if (element_count(output_shape(source.inputs)) <= 1 << 12) dot(source.inputs, source.options);
 }
 
-inline std::string_view as_text(const uint8_t* data, size_t size) { return {reinterpret_cast<const char*>(data), size}; }
+inline std::string_view as_text(const uint8_t* data, size_t size) {
+  return {reinterpret_cast<const char*>(data), size};
+}
 
 }  // namespace mxref::fuzz
