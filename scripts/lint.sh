@@ -6,9 +6,10 @@ build=$1
 folders=(reference model device verify sim cli python tests bench examples)
 
 find "${folders[@]}" -name '*.h' -o -name '*.cc' -o -name '*.hip' -o -name '*.cu' | xargs clang-format-22 --dry-run --Werror
-shellcheck run .ci/run scripts/*.sh
+shellcheck run .ci/run scripts/*.sh tests/*/*.sh
 "$build/venv/bin/ruff" format --check .
 "$build/venv/bin/ruff" check .
 "$build/venv/bin/mypy"
 run-clang-tidy-22 -p "$build" -j "$(nproc)" -quiet -hide-progress "^$PWD/($(IFS='|' && echo "${folders[*]}"))/.*\.cc$"
+sh tests/device/lint_kernels.sh
 echo "No lints."

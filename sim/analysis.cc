@@ -88,7 +88,7 @@ class Analyst {
     std::vector<int32_t> next_op(plan.buffers.size(), -1);
     for (size_t i = constant.size(); i-- > 0;) {
       if (!constant[i]) continue;
-      const Kernel& kernel = plan.kernels[i];
+      const PlannedKernel& kernel = plan.kernels[i];
       Finding& finding = by_op[kernel.op];
       finding.weight_bytes += replay_.kernels[i].requested(Content::weights);
       finding.scale_bytes += replay_.kernels[i].requested(Content::scales);
@@ -136,7 +136,7 @@ class Analyst {
     const Plan& plan = planned_.plan;
     const Replay mended = replay_plan(planner_(workload_, engine).plan, card_);
     std::vector<int64_t> gemms(plan.ops.size());
-    for (const Kernel& kernel : plan.kernels) gemms[kernel.op] += kernel.work == Work::gemm;
+    for (const PlannedKernel& kernel : plan.kernels) gemms[kernel.op] += kernel.work == Work::gemm;
     for (Finding& finding : hints) {
       const size_t op = std::ranges::find(plan.ops, finding.op) - plan.ops.begin();
       const auto saved = [&](Content content) {
@@ -170,7 +170,7 @@ class Analyst {
     offloaded.engram_on_host = true;
     if (!engine_.engram_on_host && would_fit(workload_, offloaded)) return "engram=host";
 
-    const Memory& memory = replay_.memory;
+    const Footprint& memory = replay_.memory;
     Workload smaller = workload_;
     smaller.batch = (card_.memory_bytes - memory.resident_bytes) /
                     (1 + (memory.kv_bytes + memory.working_bytes) / workload_.batch);
@@ -187,7 +187,7 @@ class Analyst {
   }
 
   Finding misfit() const {
-    const Memory& memory = replay_.memory;
+    const Footprint& memory = replay_.memory;
     return {.kind = FindingKind::does_not_fit,
             .op = "model",
             .count = 1,

@@ -18,7 +18,7 @@ struct Finding {
   int64_t weight_bytes = 0;
   int64_t scale_bytes = 0;
   int64_t launches_saved = 0;
-  Range saves_us;
+  Estimate saves_us;
   std::string mend;  // KEY=VALUE, as --set and --vs take it; empty if no switch mends it.
   std::string detail;
 

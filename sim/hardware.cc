@@ -11,7 +11,7 @@ constexpr double kLeast = 1e-3;  // Of a rate or a size, in the unit of its key.
 constexpr double kMost = 1e7;
 
 // One number, or [least, usual, most].
-Range read_range(const JsonValue& value, double least, double most = kMost) {
+Estimate read_range(const JsonValue& value, double least, double most = kMost) {
   const auto ends = value.is_list() ? value.items(3) : std::vector(3, value);
   if (ends.size() != 3) value.refuse("a number, or [least, usual, most]");
   const double low = ends[0].number(least, most);
@@ -38,7 +38,7 @@ Cache read_cache(const JsonValue& entry) {
 
 }  // namespace
 
-Range difference(const Range& a, const Range& b) {
+Estimate difference(const Estimate& a, const Estimate& b) {
   const double mid = a.mid - b.mid;
   const auto [low, high] = std::minmax({a.low - b.low, mid, a.high - b.high});
   return {low, mid, high};

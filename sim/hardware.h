@@ -10,18 +10,18 @@
 
 namespace mxref {
 
-struct Range {
+struct Estimate {
   double low = 0;
   double mid = 0;
   double high = 0;
 
-  Range& operator+=(const Range& other) {
+  Estimate& operator+=(const Estimate& other) {
     return *this = {low + other.low, mid + other.mid, high + other.high};
   }
 };
 
 // What `a` takes longer than `b`: each end is set against the same end, whose figures it shares.
-Range difference(const Range& a, const Range& b);
+Estimate difference(const Estimate& a, const Estimate& b);
 
 // How data leaves a cache as other bytes pass through it: none has left after `first` times the cache's size,
 // and all of it after `last` times. Both are 0 for a cache that keeps nothing from kernel to kernel.
@@ -36,7 +36,7 @@ enum class Held : uint8_t { read, written, dirty };
 struct Cache {
   std::string name;
   double bytes = 0;
-  Range tb_s;
+  Estimate tb_s;
   std::array<Decay, 3> decay;  // By Held.
 };
 
@@ -46,17 +46,17 @@ struct Hardware {
   std::string name;
   int64_t memory_bytes = 0;
   bool mx = false;  // Has a scaled matrix instruction.
-  Range hbm_tb_s;
+  Estimate hbm_tb_s;
   std::vector<Cache> caches;  // The nearest first.
   bool caches_measured = false;
-  Range elementwise_tb_s;  // What such a kernel moves at most, wherever its data is.
+  Estimate elementwise_tb_s;  // What such a kernel moves at most, wherever its data is.
   double bf16_tflops = 0;
   double fp8_tflops = 0;
-  Range math_share;                      // Of those peaks.
-  Range graph_us;                        // Once a step.
-  Range launch_us;                       // No kernel takes less.
-  std::array<Range, kWorks> startup_us;  // By Work; comes on top of a kernel's bytes or arithmetic.
-  Range link_gb_s;                       // One way, to all other ranks together.
+  Estimate math_share;                      // Of those peaks.
+  Estimate graph_us;                        // Once a step.
+  Estimate launch_us;                       // No kernel takes less.
+  std::array<Estimate, kWorks> startup_us;  // By Work; comes on top of a kernel's bytes or arithmetic.
+  Estimate link_gb_s;                       // One way, to all other ranks together.
   int64_t mesh = 0;  // If set, that rate is spread over direct links among this many ranks.
 };
 

@@ -45,7 +45,7 @@ class KernelReader {
   void add(const JsonValue& entry) {
     entry.allow_only(
         {"name", "op", "layer", "work", "flops", "fp8", "wire_bytes", "ranks", "reads", "writes", "holds"});
-    Kernel& kernel = plan_.kernels.emplace_back(Kernel{.name = read_name(entry["name"])});
+    PlannedKernel& kernel = plan_.kernels.emplace_back(PlannedKernel{.name = read_name(entry["name"])});
     const auto [op, fresh] = ops_.try_emplace(read_name(entry["op"].otherwise(entry["name"])), ops_.size());
     if (fresh) plan_.ops.push_back(op->first);
     if (ops_.size() > kMaxOps) fail("{}: a plan has at most {} ops", entry.place(), kMaxOps);

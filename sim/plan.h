@@ -45,7 +45,7 @@ struct Access {
   int64_t bytes = 0;
 };
 
-struct Kernel {
+struct PlannedKernel {
   std::string name;
   int32_t op = 0;
   int32_t layer = 0;
@@ -61,7 +61,7 @@ struct Plan {
   std::string title;
   std::vector<std::string> ops;  // The names under which kernels are reported.
   std::vector<Buffer> buffers;
-  std::vector<Kernel> kernels;
+  std::vector<PlannedKernel> kernels;
   int64_t checkpoint_bytes = 0;
   double kv_bytes_per_token = 0;
 };

@@ -12,7 +12,7 @@ namespace {
 void check_totals(const Plan& plan) {
   double bytes = 0;
   for (const Buffer& buffer : plan.buffers) bytes += static_cast<double>(buffer.bytes);
-  for (const Kernel& kernel : plan.kernels) {
+  for (const PlannedKernel& kernel : plan.kernels) {
     for (const Access& access : kernel.accesses) bytes += static_cast<double>(access.bytes);
   }
   if (bytes > 0x1p56) fail("the step's buffers and traffic come to more than the limit of 2^56 bytes");
@@ -25,8 +25,8 @@ struct Timing {
 
 // A kernel starts up and then waits for its slowest resource; it never takes less than a launch.
 // `delay` and `rate` pick one end of the card's ranges.
-Timing time_of(const Kernel& kernel, const LevelBytes& bytes, const Hardware& card, double Range::* delay,
-               double Range::* rate) {
+Timing time_of(const PlannedKernel& kernel, const LevelBytes& bytes, const Hardware& card,
+               double Estimate::* delay, double Estimate::* rate) {
   Timing slowest;
   const auto wait_for = [&](Bound bound, double amount, double tera_per_s) {
     if (const double us = amount * 1e-6 / tera_per_s; us > slowest.us) slowest = {us, bound};
@@ -47,7 +47,8 @@ Timing time_of(const Kernel& kernel, const LevelBytes& bytes, const Hardware& ca
   return {us, slowest.us < us / 2 ? Bound::launch : slowest.bound};
 }
 
-KernelCost cost_of(const Plan& plan, const Kernel& kernel, const LevelBytes& bytes, const Hardware& card) {
+KernelCost cost_of(const Plan& plan, const PlannedKernel& kernel, const LevelBytes& bytes,
+                   const Hardware& card) {
   KernelCost cost;
   cost.launches = 1;
   for (const Access& access : kernel.accesses) {
@@ -55,9 +56,9 @@ KernelCost cost_of(const Plan& plan, const Kernel& kernel, const LevelBytes& byt
     cost.requested_by_content[static_cast<size_t>(plan.buffers[access.buffer].content)] += access.bytes;
   }
   cost.hbm_bytes = std::min<int64_t>(cost.requested_bytes, std::llround(bytes[card.caches.size()]));
-  const Timing mid = time_of(kernel, bytes, card, &Range::mid, &Range::mid);
-  cost.time_us = {time_of(kernel, bytes, card, &Range::low, &Range::high).us, mid.us,
-                  time_of(kernel, bytes, card, &Range::high, &Range::low).us};
+  const Timing mid = time_of(kernel, bytes, card, &Estimate::mid, &Estimate::mid);
+  cost.time_us = {time_of(kernel, bytes, card, &Estimate::low, &Estimate::high).us, mid.us,
+                  time_of(kernel, bytes, card, &Estimate::high, &Estimate::low).us};
   cost.bound = mid.bound;
   return cost;
 }
@@ -92,7 +93,7 @@ Replay replay_plan(const Plan& plan, const Hardware& card) {
     replay.ops[plan.kernels[i].op] += cost;
     replay.step += cost;
   }
-  Memory& memory = replay.memory;
+  Footprint& memory = replay.memory;
   memory.working_bytes = placement.temporary_bytes;
   for (const Buffer& buffer : plan.buffers) {
     if (buffer.life == Life::constant) memory.resident_bytes += buffer.bytes;

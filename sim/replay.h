@@ -15,7 +15,7 @@ struct Cost {
   int64_t requested_bytes = 0;
   std::array<int64_t, kContents> requested_by_content{};
   int64_t hbm_bytes = 0;
-  Range time_us;
+  Estimate time_us;
 
   int64_t requested(Content content) const { return requested_by_content[static_cast<size_t>(content)]; }
   Cost& operator+=(const Cost& other);
@@ -29,7 +29,7 @@ struct KernelCost : Cost {
   Bound bound = Bound::launch;
 };
 
-struct Memory {
+struct Footprint {
   int64_t resident_bytes = 0;  // Constants.
   int64_t kv_bytes = 0;
   int64_t working_bytes = 0;  // Inputs, and the blocks that hold the temporaries.
@@ -41,7 +41,7 @@ struct Replay {
   std::vector<KernelCost> kernels;
   std::vector<Cost> ops;  // As the plan numbers them.
   Cost step;              // Their sum, and the launch of the graph.
-  Memory memory;
+  Footprint memory;
 };
 
 Replay replay_plan(const Plan& plan, const Hardware& card);

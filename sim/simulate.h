@@ -25,7 +25,7 @@ struct Report {
   Settings settings;  // The options that bear on it, with their defaults.
   Settings switches;  // The engine's, as they came out.
   Cost step;
-  Memory memory;
+  Footprint memory;
   int64_t card_bytes = 0;
   int64_t checkpoint_bytes = 0;
   double kv_bytes_per_token = 0;

@@ -104,7 +104,7 @@ class Tracer {
   }
 
   // Times before steps_ are the step before, which only warms the caches.
-  void run(const Kernel& kernel, int32_t now) {
+  void run(const PlannedKernel& kernel, int32_t now) {
     reuses_.clear();
     moved_.clear();
     int64_t footprint = 0;
@@ -196,7 +196,7 @@ class Tracer {
 
 Placement place_buffers(const Plan& plan) {
   std::vector<const Access*> last_use(plan.buffers.size());
-  for (const Kernel& kernel : plan.kernels) {
+  for (const PlannedKernel& kernel : plan.kernels) {
     for (const Access& access : kernel.accesses) last_use[access.buffer] = &access;
   }
   // A block has the number and the size of the first buffer in it. Of the free ones the smallest that fits is
@@ -215,7 +215,7 @@ Placement place_buffers(const Plan& plan) {
     free.erase(fit);
     return block;
   };
-  for (const Kernel& kernel : plan.kernels) {
+  for (const PlannedKernel& kernel : plan.kernels) {
     for (const Access& access : kernel.accesses) {
       if (placement.block[access.buffer] < 0) placement.block[access.buffer] = allocate(access.buffer);
     }
@@ -232,11 +232,11 @@ Placement place_buffers(const Plan& plan) {
 std::vector<LevelBytes> trace_traffic(const Plan& plan, const Placement& placement,
                                       std::span<const Cache> caches) {
   size_t accesses = 0;
-  for (const Kernel& kernel : plan.kernels) accesses += kernel.accesses.size();
+  for (const PlannedKernel& kernel : plan.kernels) accesses += kernel.accesses.size();
   Tracer tracer(plan, placement, caches, accesses);
   int32_t now = 0;
   for (int step = 0; step < 2; ++step) {
-    for (const Kernel& kernel : plan.kernels) tracer.run(kernel, now++);
+    for (const PlannedKernel& kernel : plan.kernels) tracer.run(kernel, now++);
   }
   return tracer.finish();
 }

@@ -115,10 +115,11 @@ class AttentionWriter : AttentionCall {
     const bool few = out_.engine().candidates_only && indexer.candidates > 0;
     const int64_t scored = few ? std::min(caches.long_rows, indexer.candidates) : caches.long_rows;
     const Ref scores = out_.temporary("scores", kF32, lists, ceil_div(scored, indexer.block));
-    Kernel& kernel = out_.kernel(Extra::index_score, "score",
-                                 {q.first(2 * rows * heads * indexer.dim),
-                                  caches.index_keys.first(workload.batch * scored * caches.row.index_key)},
-                                 {scores}, Work::attention);
+    PlannedKernel& kernel =
+        out_.kernel(Extra::index_score, "score",
+                    {q.first(2 * rows * heads * indexer.dim),
+                     caches.index_keys.first(workload.batch * scored * caches.row.index_key)},
+                    {scores}, Work::attention);
     kernel.flops = 2.0 * rows * heads * indexer.dim * scored;
     kernel.fp8 = caches.row.index_key < 2 * indexer.dim;
     const Ref picks = out_.temporary("picks", kI32, lists, ceil_div(attention.top_k, indexer.block));

@@ -180,13 +180,13 @@ Ref Writer::linear(const Loaded& weight, Ref x, const LinearCall& call) {
   if (weight.path == LinearPath::fp8_upcast_each_step) scales = upcast_scales(weight);
 
   const Ref y = temporary("y", call.out, call.rows, call.out_cols > 0 ? call.out_cols : shard.n);
-  Kernel& gemm = kernel(weight.op,
-                        weight.path == LinearPath::dot_scaled ? "dot_scaled"
-                        : fp8                                 ? "gemm_fp8"
-                                                              : "gemm",
-                        {x, x_scales, share_of(matrix, call.share), share_of(scales, call.share),
-                         share_of(weight.vectors, call.share)},
-                        {y}, Work::gemm);
+  PlannedKernel& gemm = kernel(weight.op,
+                               weight.path == LinearPath::dot_scaled ? "dot_scaled"
+                               : fp8                                 ? "gemm_fp8"
+                                                                     : "gemm",
+                               {x, x_scales, share_of(matrix, call.share), share_of(scales, call.share),
+                                share_of(weight.vectors, call.share)},
+                               {y}, Work::gemm);
   gemm.flops = 2.0 * call.rows * shard.n * shard.k;
   gemm.fp8 = fp8;
   return weight.gathered ? all_gather(weight.op, y, tp_) : y;

@@ -28,8 +28,9 @@ Ref Writer::buffer(std::string_view name, Life life, Content content, Element ty
   return {static_cast<int32_t>(plan().buffers.size() - 1), bytes};
 }
 
-Kernel& Writer::kernel(Op op, std::string_view name, Refs reads, Refs writes, Work work) {
-  Kernel& kernel = plan().kernels.emplace_back(Kernel{std::string(name), op.number, layer_, work});
+PlannedKernel& Writer::kernel(Op op, std::string_view name, Refs reads, Refs writes, Work work) {
+  PlannedKernel& kernel =
+      plan().kernels.emplace_back(PlannedKernel{std::string(name), op.number, layer_, work});
   kernel.accesses.reserve(reads.size() + writes.size());
   for (const auto& [refs, use] : {std::pair{reads, Use::read}, {writes, Use::write}}) {
     for (const Ref ref : refs) {
@@ -49,7 +50,7 @@ Ref Writer::collective(Op op, std::string_view name, Ref x, int64_t out_bytes, i
                        int64_t ranks) {
   if (ranks == 1) return x;
   const Ref out = temporary(name, kByte, 1, out_bytes);
-  Kernel& exchange = kernel(op, name, {x}, {out}, Work::collective);
+  PlannedKernel& exchange = kernel(op, name, {x}, {out}, Work::collective);
   exchange.wire_bytes = wire_bytes;
   exchange.ranks = ranks;
   return out;

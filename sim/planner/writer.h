@@ -80,7 +80,7 @@ class Writer {
                 Content content = Content::activations) {
     return buffer(name, Life::temporary, content, type, rows, cols);
   }
-  Kernel& kernel(Op op, std::string_view name, Refs reads, Refs writes, Work work = Work::elementwise);
+  PlannedKernel& kernel(Op op, std::string_view name, Refs reads, Refs writes, Work work = Work::elementwise);
   // An elementwise kernel with one fresh bf16 output.
   Ref map(Op op, std::string_view name, Refs reads, int64_t rows, int64_t cols);
 

@@ -17,7 +17,7 @@ std::string change(int64_t value, std::string (*text)(int64_t) = grouped) {
   return value == 0 ? "0" : fmt::format("{}{}", value > 0 ? "+" : "", text(value));
 }
 
-std::string change(const Range& us) {
+std::string change(const Estimate& us) {
   return us.low == 0 && us.high == 0 ? "0" : fmt::format("{}{}", us.mid > 0 ? "+" : "", time_text(us));
 }
 
@@ -189,7 +189,7 @@ Section explanation(const Report& report, const std::string& op, const std::stri
   };
   Cost layer;
   for (const size_t index : first_kernels(plan, op)) {
-    const Kernel& kernel = plan.kernels[index];
+    const PlannedKernel& kernel = plan.kernels[index];
     const KernelCost& cost = report.analysis->replay.kernels[index];
     layer += cost;
     add(kernel.flops > 0 ? fmt::format("{}, {:.3g} FLOP", kernel.name, kernel.flops) : kernel.name,
@@ -249,7 +249,7 @@ std::string arm_label(const Study& study, const Report& report) {
 std::vector<size_t> first_kernels(const Plan& plan, std::string_view op) {
   std::vector<size_t> found;
   for (size_t i = 0; i < plan.kernels.size(); ++i) {
-    const Kernel& kernel = plan.kernels[i];
+    const PlannedKernel& kernel = plan.kernels[i];
     if (plan.ops[kernel.op] == op && (found.empty() || kernel.layer == plan.kernels[found[0]].layer))
       found.push_back(i);
   }

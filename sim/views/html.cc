@@ -32,7 +32,7 @@ small i { display: inline-block; width: 10px; height: 10px; margin-right: 4px }
 )";
 
 struct Bar {
-  Range value;  // A whisker spans it, unless its ends are equal.
+  Estimate value;  // A whisker spans it, unless its ends are equal.
   std::string text;
 };
 
@@ -72,7 +72,7 @@ std::string chart(std::string_view title, const Row& series, const std::vector<G
   for (size_t i = 0; i < groups.size(); ++i) {
     html += fmt::format("<span>{}</span><div>", escape_html(groups[i].label));
     for (size_t j = 0; j < bars[i].size(); ++j) {
-      const Range& value = bars[i][j].value;
+      const Estimate& value = bars[i][j].value;
       html += fmt::format(
           R"(<div class=bar><i class=s{} style="width:{:.2f}%"></i><u style="left:{:.2f}%;width:{:.2f}%"></u>)"
           R"(<span style="left:{:.2f}%">{}</span></div>)",

@@ -17,7 +17,7 @@ std::string lines_of(size_t count, const Entry& entry) {
   return text += "\n]";
 }
 
-Json json_of(const Range& us) {
+Json json_of(const Estimate& us) {
   const auto to_ns = [](double value) { return std::round(value * 1000) / 1000; };
   return {{"low", to_ns(us.low)}, {"mid", to_ns(us.mid)}, {"high", to_ns(us.high)}};
 }
@@ -58,7 +58,7 @@ Json json_of(const Finding& finding) {
 }
 
 // `names` has the buffers' names.
-Json json_of(const Kernel& kernel, const Plan& plan, const std::vector<std::string>& names) {
+Json json_of(const PlannedKernel& kernel, const Plan& plan, const std::vector<std::string>& names) {
   Json json = {{"name", kernel.name},
                {"op", plan.ops[kernel.op]},
                {"layer", kernel.layer},

@@ -38,7 +38,7 @@ inline std::string decimal_bytes(int64_t bytes) { return in_units(bytes, 1000, {
 inline std::string binary_bytes(int64_t bytes) { return in_units(bytes, 1024, {"KiB", "MiB", "GiB", "TiB"}); }
 
 // "6.20 ms (4.10 to 11.0)"
-inline std::string time_text(const Range& us) {
+inline std::string time_text(const Estimate& us) {
   const bool long_time = std::abs(us.mid) >= 1000;
   const double unit = long_time ? 1000 : 1;
   return fmt::format("{} {} ({} to {})", rounded(us.mid / unit), long_time ? "ms" : "us",

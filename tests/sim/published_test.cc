@@ -68,7 +68,7 @@ TEST_CASE("V4's scales are upcast for 236 and 335 linears") {
 
 TEST_CASE("the savings published for MI355X lie in ranges at most 3.5 times wide") {
   const auto check = [](const Point& point, std::initializer_list<double> published_us) {
-    const Range saved = difference(point.base.step.time_us, point.other->step.time_us);
+    const Estimate saved = difference(point.base.step.time_us, point.other->step.time_us);
     CHECK(saved.low <= std::min(published_us));
     CHECK(saved.high >= std::max(published_us));
     CHECK(saved.high <= 3.5 * saved.low);

@@ -40,7 +40,7 @@ inline Recording recording_of(const std::vector<std::string>& cells) {
   }
   Plan plan = plan_of(simulate("", options));
   if (path == "scale-upcast") {  // Only the upcast was recorded.
-    std::erase_if(plan.kernels, [](const Kernel& kernel) {
+    std::erase_if(plan.kernels, [](const PlannedKernel& kernel) {
       return kernel.name == "quantize" || kernel.work == Work::gemm;
     });
   }

@@ -31,7 +31,7 @@ int64_t missed_bytes(const Plan& plan) {
   int64_t misses = 0;
   for (int step = 0; step < 2; ++step) {
     misses = 0;
-    for (const Kernel& kernel : plan.kernels) {
+    for (const PlannedKernel& kernel : plan.kernels) {
       std::set<std::tuple<double, int32_t, int64_t, Use>> lines;  // By how far the kernel has come.
       for (const Access& access : kernel.accesses) {
         for (int64_t at = 0; at < access.bytes; at += kMiB)
@@ -58,7 +58,7 @@ TEST_CASE("read misses follow a line-by-line LRU cache") {
     for (int i = 0; i < 12; ++i)
       plan.buffers.push_back({.life = Life::state, .bytes = random.between(1, 30) * kMiB});
     for (int i = 0; i < 20; ++i) {
-      Kernel& kernel = plan.kernels.emplace_back();
+      PlannedKernel& kernel = plan.kernels.emplace_back();
       auto buffer = static_cast<int32_t>(random.between(0, 11));
       for (const Use use : {Use::read, Use::read, Use::write}) {
         buffer = static_cast<int32_t>((buffer + random.between(1, 5)) % 12);
@@ -100,9 +100,9 @@ TEST_CASE("a kernel starts up and waits for its slowest resource") {
       R"({"like": "h100", "caches": [], "hbm_tb_s": [1, 2, 4], "graph_us": 0, "launch_us": 5, "gemm_us": 3,
       "bf16_tflops": 100, "fp8_tflops": 200, "math_share": 0.5, "collective_us": 6, "link_gb_s": 70, "mesh": 8})";
   const auto time = [&](int64_t bytes, std::string_view more) {
-    const Range us = replayed(fmt::format(R"({{"name": "w", "life": "constant", "bytes": {}}})", bytes),
-                              fmt::format(R"({{"name": "k", "reads": ["w"], {}}})", more), card)
-                         .step.time_us;
+    const Estimate us = replayed(fmt::format(R"({{"name": "w", "life": "constant", "bytes": {}}})", bytes),
+                                 fmt::format(R"({{"name": "k", "reads": ["w"], {}}})", more), card)
+                            .step.time_us;
     return fmt::format("{:.4g} {:.4g} {:.4g}", us.low, us.mid, us.high);
   };
   CHECK(time(1000, R"("work": "gemm")") == "5 5 5");
