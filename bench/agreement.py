@@ -30,11 +30,19 @@ def blocks() -> torch.Tensor:
 def against_torchao(element: str, x: torch.Tensor) -> None:
     dtype = ELEMENTS[element][0]
     for rule in ("floor", "ceil", "even", "rceil"):
-        their_scales, their_codes = (t.view(torch.uint8) for t in to_mx(x, dtype, 32, ScaleCalculationMode[rule.upper()]))
+        their_scales, their_codes = (
+            t.view(torch.uint8) for t in to_mx(x, dtype, 32, ScaleCalculationMode[rule.upper()])
+        )
         codes, scales = (t.view(torch.uint8) for t in mxref.quantize(x, format=element, rule=rule))
         other_scale, other_codes = (scales != their_scales)[:, 0], (codes != their_codes).any(1)
         least = scales[:, 0] == 0
-        theirs = to_dtype(their_codes.view(dtype) if element in ("e4m3", "e5m2") else their_codes, their_scales, dtype, 32, torch.bfloat16)
+        theirs = to_dtype(
+            their_codes.view(dtype) if element in ("e4m3", "e5m2") else their_codes,
+            their_scales,
+            dtype,
+            32,
+            torch.bfloat16,
+        )
         ours = mxref.dequantize(their_codes, their_scales, format=element)
         print(
             f"torchao {element} {rule:5}: {other_scale.sum()} scales differ; so do the codes of "
@@ -50,12 +58,16 @@ def against_ml_dtypes(element: str, x: np.ndarray) -> None:
     ours = mxref.dequantize(codes, format=element, out_dtype="f32")
     casts = (ours.view(np.uint32) != cast.astype(np.float32).view(np.uint32)).sum()
 
-    every_code = np.tile((np.arange(256) % 2 ** ml_dtypes.finfo(dtype).bits).astype(np.uint8).view(dtype), (256, 1))
+    every_code = np.tile(
+        (np.arange(256) % 2 ** ml_dtypes.finfo(dtype).bits).astype(np.uint8).view(dtype), (256, 1)
+    )
     every_scale = np.arange(256, dtype=np.uint8)[:, None].view(ml_dtypes.float8_e8m0fnu)
     with np.errstate(all="ignore"):
         products = (every_code.astype(np.float64) * every_scale.astype(np.float64)).astype(ml_dtypes.bfloat16)
     table = mxref.dequantize(every_code, every_scale, block="1x256")
-    pairs = ((table.view(np.uint16) != products.view(np.uint16)) & ~(np.isnan(table) & np.isnan(products))).sum()
+    pairs = (
+        (table.view(np.uint16) != products.view(np.uint16)) & ~(np.isnan(table) & np.isnan(products))
+    ).sum()
     print(f"ml_dtypes {element}: {casts} casts differ, and {pairs} of all (scale, code) pairs")
 
 

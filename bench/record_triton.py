@@ -125,6 +125,7 @@ def cases() -> list[tuple[str, str, str, dict[str, torch.Tensor], dict[str, str]
     }
     # Without negative codes, a scale read as Inf gives Inf and not NaN.
     positive = {side: codes("e4m3").float().abs().to(e4m3) for side in "ab"}
+    topmost = pair("e4m3 e4m3", scales(0, 130), scales(244, 258))
     return [
         ("dot-bf16-subnormal", "dot", "bf16 bf16", plain(bf16, bf16, (-85, -58), (-150, -120)), {}),
         ("dot-bf16-overflow", "dot", "bf16 bf16", plain(bf16, bf16, (55, 68), (115, 130)), {}),
@@ -133,7 +134,7 @@ def cases() -> list[tuple[str, str, str, dict[str, torch.Tensor], dict[str, str]
         ("dot-e5m2-subnormal-acc", "dot", "e5m2 e5m2", plain(e5m2, e5m2, (-40, -14), (-150, -122)), {}),
         ("dot_scaled-f16_e4m3", "dot_scaled", "fp16 e4m3", pair("fp16 e4m3", None, scales(98, 146)), {}),
         ("dot_scaled-bf16_e2m1", "dot_scaled", "bf16 e2m1", pair("bf16 e2m1", scales(0, 255), scales(100, 140)), {}),
-        ("dot_scaled-fast_math", "dot_scaled", "e4m3 e4m3", pair("e4m3 e4m3", scales(0, 130), scales(244, 258)) | positive, {"fast_math": "true"}),
+        ("dot_scaled-fast_math", "dot_scaled", "e4m3 e4m3", topmost | positive, {"fast_math": "true"}),
         ("dot-128x128-scales", "software", "e4m3 e4m3", software, {}),
         ("dot-128x128-scales-fma", "software", "e4m3 e4m3", software, {"order": "fma"}),
     ]  # fmt: skip
@@ -141,8 +142,12 @@ def cases() -> list[tuple[str, str, str, dict[str, torch.Tensor], dict[str, str]
 
 def differences(path: Path) -> int:
     case = mxref.load(path, device="cpu")
-    options: dict[str, Any] = {key: value for key, value in case.metadata.items() if key not in ("gpu", "triton")}
-    ours = mxref.dot(case["a"], case.get("a_scale"), case["b"], case.get("b_scale"), acc=case.get("acc"), **options)
+    options: dict[str, Any] = {
+        key: value for key, value in case.metadata.items() if key not in ("gpu", "triton")
+    }
+    ours = mxref.dot(
+        case["a"], case.get("a_scale"), case["b"], case.get("b_scale"), acc=case.get("acc"), **options
+    )
     return int((ours.view(torch.int32) != case["out"].view(torch.int32)).sum())
 
 

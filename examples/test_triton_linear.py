@@ -38,6 +38,8 @@ CASES = mxref.cases("deepseek-v4.1-flash", tp=4, m=[1, 33], k_alignment=32, out_
 
 
 # The routed experts are fp4, and wo_a is batched: other kernels serve those.
-@pytest.mark.parametrize("case", [case for case in CASES if not case.role.startswith(("experts", "attn.wo_a"))])
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if not case.role.startswith(("experts", "attn.wo_a"))]
+)
 def test_linear(case: mxref.Case) -> None:
     mxref.check(linear, case)
