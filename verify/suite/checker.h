@@ -33,6 +33,8 @@ class Checker {
       : device_(device), fault_(fault), seed_(seed), bare_(bare) {}
 
   Device& device() const { return device_; }
+  // Emulated, or watched by a sanitizer: sizes that are free to choose should be small.
+  bool is_slow() const { return bare_ || device_.info().kind == DeviceKind::cpu; }
   const Outcome& outcome() const { return outcome_; }
 
   // Fresh inputs on each call. `side` is 0 for activations and 1 for a weight.

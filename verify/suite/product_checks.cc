@@ -72,7 +72,7 @@ void check_linear_tile(Checker& checker, size_t index) {
 
 // Each launch reads what the one before wrote, and nothing lies between them: on `cuda` they overlap.
 void check_back_to_back(Checker& checker) {
-  const int64_t side = checker.device().info().kind == DeviceKind::cpu ? 32 : 2048;
+  const int64_t side = checker.is_slow() ? 32 : 2048;
   const ScaledTensor x = checker.operand(Pattern::varied, 0, 4, side, kBf16);
   std::vector<ScaledTensor> weights(6);
   std::ranges::generate(weights, [&] { return checker.operand(Pattern::varied, 1, side, side, kMxfp8); });

@@ -29,8 +29,7 @@ std::vector<Variant> variants() {
 }
 
 void check_target(Checker& checker, Target target) {
-  const Sizes sizes =
-      checker.device().info().kind == DeviceKind::cpu ? Sizes{10, 10, 160} : Sizes{40, 140, 544};
+  const Sizes sizes = checker.is_slow() ? Sizes{10, 10, 160} : Sizes{40, 140, 544};
   int turn = 0;
   for (const Variant& variant : variants()) {
     DotOptions options = dot_options(variant.options);
