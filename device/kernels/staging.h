@@ -34,14 +34,22 @@ class TileCopier {
 
   MXREF_DEVICE void start_next(Tile& tile) {
     uint8_t* const to = &tile.bytes[0] + Tile::place(first_row(), first_byte());
+    wave::PieceInFlight pieces[kTurns][kPiecesPerRow];
     const uint8_t* from = from_;
     MXREF_UNROLL
-    for (int row = 0; row < kRows; row += kRowsAtOnce, from += row_step_) {
-      const int bytes = row < rows_left_ ? bytes_left_ : 0;
+    for (int turn = 0; turn < kTurns; ++turn, from += row_step_) {
+      const int bytes = turn * kRowsAtOnce < rows_left_ ? bytes_left_ : 0;
       MXREF_UNROLL
-      for (int at = 0; at < kBytes; at += kThreadsPerRow * 16) {
-        wave::copy_piece(to + row * kBytes + at, from + at, at < bytes);
+      for (int i = 0; i < kPiecesPerRow; ++i) {
+        pieces[turn][i] =
+            wave::start_piece(to + turn * kTurnBytes + i * kSpan, from + i * kSpan, i * kSpan < bytes);
       }
+    }
+    MXREF_UNROLL
+    for (int turn = 0; turn < kTurns && turn * kRowsAtOnce < rows_left_; ++turn) {
+      MXREF_UNROLL
+      for (int i = 0; i < kPiecesPerRow; ++i)
+        wave::hand_over_piece(to + turn * kTurnBytes + i * kSpan, pieces[turn][i]);
     }
     from_ += kBytes;
     bytes_left_ -= kBytes;
@@ -51,7 +59,11 @@ class TileCopier {
   // At least a line, and at most a row.
   static constexpr int kThreadsPerRow = smaller(1 << floor_log2(larger(kThreads / kRows, 8)), kBytes / 16);
   static constexpr int kRowsAtOnce = kThreads / kThreadsPerRow;
-  static_assert(kRowsAtOnce % 8 == 0 && kBytes % (16 * kThreadsPerRow) == 0);
+  static constexpr int kTurns = (kRows + kRowsAtOnce - 1) / kRowsAtOnce;
+  static constexpr int kTurnBytes = kRowsAtOnce * kBytes;
+  static constexpr int kSpan = 16 * kThreadsPerRow;
+  static constexpr int kPiecesPerRow = kBytes / kSpan;
+  static_assert(kRowsAtOnce % 8 == 0 && kBytes % kSpan == 0);
 
   static MXREF_DEVICE int first_row() { return wave::thread_index() / kThreadsPerRow; }
   static MXREF_DEVICE int first_byte() { return wave::thread_index() % kThreadsPerRow * 16; }

@@ -29,9 +29,11 @@ struct Bf16Mma {
 };
 
 // Copies go through registers, and a kernel starts when its predecessor has ended.
-MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from, bool wanted) {
-  if (wanted) store(to, load<Words<4>>(from));
+using PieceInFlight = Words<4>;
+MXREF_DEVICE PieceInFlight start_piece(uint8_t* /*to*/, const uint8_t* from, bool wanted) {
+  return wanted ? load<Words<4>>(from) : Words<4>{};
 }
+MXREF_DEVICE void hand_over_piece(uint8_t* to, const PieceInFlight& piece) { store(to, piece); }
 MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from) { store(to, load<uint32_t>(from)); }
 MXREF_DEVICE void commit_copies() {}
 template <int kGroupsInFlight>

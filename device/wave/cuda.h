@@ -36,12 +36,15 @@ MXREF_DEVICE int uniform(int value) { return value; }
 MXREF_DEVICE void barrier() { asm volatile("bar.sync 0;" ::: "memory"); }
 MXREF_DEVICE uint32_t shuffle_xor(uint32_t word, int mask) { return __shfl_xor_sync(~0U, word, mask); }
 
-MXREF_DEVICE void copy_piece(uint8_t* to, const uint8_t* from, bool wanted) {
+struct PieceInFlight {};
+MXREF_DEVICE PieceInFlight start_piece(uint8_t* to, const uint8_t* from, bool wanted) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::"r"(
                    shared_address(to)),
                "l"(from), "r"(int{wanted})
                : "memory");
+  return {};
 }
+MXREF_DEVICE void hand_over_piece(uint8_t* /*to*/, PieceInFlight /*piece*/) {}
 MXREF_DEVICE void copy_word(uint8_t* to, const uint8_t* from) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(to)), "l"(from) : "memory");
 }

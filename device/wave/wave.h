@@ -5,8 +5,9 @@
 //   uniform(value)                             promises that all lanes of the wave hold the same
 //   shared<T>(), barrier()                     the block's shared memory
 //   shuffle_xor(word, mask)                    for masks below 32
-//   copy_piece(to, from, wanted)               16 bytes from global to shared memory, and
-//   copy_word(to, from)                        4 bytes. Both may land as late as
+//   start_piece(to, from, wanted)              16 bytes from global to shared memory, in two steps so that
+//   hand_over_piece(to, piece)                 many are in flight; an unwanted one leaves anything there
+//   copy_word(to, from)                        4 bytes. Both kinds may land as late as
 //   commit_copies(), await_copies<N>()         the wait that leaves at most N later groups in flight.
 //   await_earlier_kernels()                    for a launch that overlaps the one before; only after it,
 //   release_next_kernel()                      which lets the next launch start

@@ -40,4 +40,8 @@ printf '%s\n' "$notes" | awk '
     if ($2 != 0) { print kernel, $1, $2; bad = 1 }
   }
   END { exit bad || !seen }' || status=1
+# The reference keeps subnormals, and so must every kernel.
+"$2" -D --section=.rodata "$1" | awk '
+  $1 == ".amdhsa_float_denorm_mode_32" { seen = 1; if ($2 != 3) { print "a kernel flushes subnormals"; bad = 1 } }
+  END { exit bad || !seen }' || status=1
 exit $status
