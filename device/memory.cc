@@ -81,11 +81,6 @@ void DeviceMatrix::upload(const ScaledTensor& tensor) const {
   if (scales) scales->upload(*tensor.scales());
 }
 
-ScaledTensor DeviceMatrix::download() const {
-  if (!scales) return {codes.download(), std::nullopt, {format}};
-  return {codes.download(), scales->download(), {format, tile}};
-}
-
 std::string to_string(const DeviceMatrix& matrix) {
   return describe(matrix.format, {matrix.rows, matrix.cols}, matrix.tile,
                   matrix.scales ? std::optional(matrix.scales->dtype()) : std::nullopt);

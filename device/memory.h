@@ -49,7 +49,6 @@ struct DeviceMatrix {
 
   // In place. Refuses a tensor that differs in more than its values.
   void upload(const ScaledTensor& tensor) const;
-  ScaledTensor download() const;
 
   Format format;
   int64_t rows;

@@ -19,7 +19,8 @@ CheckOptions check_options(const Metadata& settings) {
   options.model = lookup(settings, "model").value_or(options.model);
   options.tp = integer(settings, "tp", 1).value_or(options.tp);
   if (const auto list = lookup(settings, "m")) {
-    for (const std::string_view m : split(*list, ",")) options.m.push_back(parse_integer(m, "m", 1, kMaxCheckM));
+    for (const std::string_view m : split(*list, ","))
+      options.m.push_back(parse_integer(m, "m", 1, kMaxCheckM));
   }
   options.max_rows = integer(settings, "max_rows", 1);
   options.seed = integer(settings, "seed", 0).value_or(0);
