@@ -7,6 +7,11 @@
 #include <nlohmann/json.hpp>
 
 namespace mxref {
+namespace {
+
+constexpr size_t kMaxKeys = 1024;  // In an object that is searched by key.
+
+}  // namespace
 
 JsonValue::JsonValue(std::shared_ptr<const Json> node, std::string place)
     : node_(std::move(node)), place_(std::move(place)) {}
@@ -27,7 +32,8 @@ JsonValue JsonValue::member(const Json* node, std::string_view key) const {
 
 JsonValue JsonValue::operator[](std::string_view key) const {
   if (!*this) return member(nullptr, key);
-  if (!node_->is_object()) refuse("an object");
+  if (!node_->is_object() || node_->size() > kMaxKeys)
+    refuse(fmt::format("an object of at most {} keys", kMaxKeys));
   const Json* found = nullptr;
   for (const auto& [spelling, value] : node_->get_ref<const Json::object_t&>()) {
     if (!same_name(spelling, key)) continue;
@@ -91,10 +97,10 @@ void JsonValue::allow_only(const std::vector<std::string_view>& keys) const {
 
 void JsonValue::refuse(std::string_view wanted) const {
   std::string found = "missing";
-  if (is_list()) {
-    found = fmt::format("a list of {}", node_->size());
+  if (is_list() || is_object()) {
+    found = fmt::format("{} of {}", is_list() ? "a list" : "an object", node_->size());
   } else if (*this) {
-    found = node_->is_object() ? "an object" : node_->dump(-1, ' ', false, Json::error_handler_t::replace);
+    found = node_->dump(-1, ' ', false, Json::error_handler_t::replace);
   }
   fail("{} is {}, but must be {}", place_.empty() ? "the document" : place_, found.substr(0, 80), wanted);
 }

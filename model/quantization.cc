@@ -69,28 +69,39 @@ Storage from_quark(const JsonValue& block) {
   return from_grouping(weights, four ? Format::e2m1 : Format::e4m3, weights["qscheme"]);
 }
 
-// An ignore list's "re:" entry in POSIX's dialect. Counted and nested repeats, which can make regcomp take
-// exponential time, are refused along with what POSIX lacks.
+// An ignore list's "re:" entry in POSIX's dialect. Counts, repeats of repeats and anchors inside a pattern
+// can make regcomp take exponential time, so they are refused along with what POSIX lacks.
 std::string posix_of_regex(const JsonValue& entry, std::string_view pattern) {
-  const auto repeats = [](char c) { return c == '+' || c == '*' || c == '?'; };
+  const auto is_any = [](char c, std::string_view of) { return of.find(c) != std::string_view::npos; };
+  if (pattern.starts_with('^')) pattern.remove_prefix(1);
   std::string posix;
+  int depth = 0;
   for (size_t i = 0; i < pattern.size(); ++i) {
     const char c = pattern[i];
-    const char next = i + 1 < pattern.size() ? pattern[i + 1] : '\0';
+    const char next = i + 1 < pattern.size() ? pattern[i + 1] : '|';
+    depth += (c == '(') - (c == ')');
     if (pattern.substr(i, 3) == "(?:") {
       posix += '(';
       i += 2;
-    } else if (c == '\\' && (next == 'd' || next == '.')) {
+    } else if (c == '[') {
+      const size_t end = pattern.find_first_of("[]\\", i + (next == '^' ? 3 : 2));
+      if (end == std::string_view::npos || pattern[end] != ']' || is_any(next, "[\\"))
+        entry.refuse("a pattern with plain [sets]");
+      posix += pattern.substr(i, end + 1 - i);
+      i = end;
+    } else if (c == '\\' && is_any(next, "d.")) {
       posix += next == 'd' ? "[0-9]" : "[.]";
       ++i;
-    } else if (c == '\\' || c == '{' || c == '\0' || (repeats(c) && repeats(next)) ||
-               (c == '(' && (next == '?' || next == ')')) || (c == ')' && (next == '+' || next == '*'))) {
+    } else if (c == '\0' || is_any(c, "\\{^") || depth < 0 || (c == '$' && (next != '|' || depth > 0)) ||
+               (is_any(c, "+*?(") && is_any(next, "+*?")) || (c == ')' && is_any(next, "+*"))) {
       entry.refuse(
-          "a pattern without counts, repeated groups, look-around or escapes other than \\d and \\.");
-    } else if (c != '^' || i > 0) {
+          "a pattern without counts, repeated groups, inner anchors, look-around, or escapes but \\d and "
+          "\\.");
+    } else {
       posix += c;
     }
   }
+  if (depth > 0) entry.refuse("a pattern whose brackets match");
   return fmt::format("({})", posix);
 }
 
@@ -178,7 +189,7 @@ void Quantization::read_ignore_list(const JsonValue& block) {
   }
   if (patterns.empty()) return;
   auto compiled = std::make_unique<regex_t>();
-  if (regcomp(compiled.get(), fmt::format("^({})", patterns).c_str(), REG_EXTENDED | REG_NOSUB) != 0) {
+  if (regcomp(compiled.get(), patterns.c_str(), REG_EXTENDED) != 0) {
     fail("{}: the ignore list has a malformed pattern", block.place());
   }
   ignored_patterns_.reset(compiled.release(), [](regex_t* regex) {
@@ -199,8 +210,9 @@ bool Quantization::ignores(std::string_view module) const {
   for (const std::string& glob : ignored_globs_) {
     if (fnmatch(glob.c_str(), dotted.c_str(), 0) == 0) return true;
   }
+  regmatch_t match{};  // Like Python's re.match, a pattern must fit from the start.
   return ignored_patterns_ &&
-         regexec(ignored_patterns_.get(), std::string(module).c_str(), 0, nullptr, 0) == 0;
+         regexec(ignored_patterns_.get(), std::string(module).c_str(), 1, &match, 0) == 0 && match.rm_so == 0;
 }
 
 Storage Quantization::storage(std::string_view module, bool routed_expert) const {

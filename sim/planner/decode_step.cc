@@ -246,6 +246,8 @@ Planned plan_decode_step(const Model& model, const Workload& workload, const Eng
   if (workload.ep > 1 && std::ranges::none_of(model.layers, &Layer::experts_per_token)) {
     fail("EP is {}, but the model has no experts", workload.ep);
   }
+  shard(model.layers.front().weights,
+        {workload.tp, workload.ep});  // Heads explain a bad TP better than the vocabulary.
   return planner::StepWriter(model, workload, engine).run();
 }
 

@@ -185,7 +185,7 @@ def test_names_from_files_stay_text(tmp_path):
     [
         ("", "a model or --linear"),
         (f"{V41} --linear 64x64", "not both"),
-        (f"{V41} --tp 3", "TP 3 does not divide"),
+        (f"{V41} --tp 3", "TP 3 does not divide the 64 heads"),
         (f"{V41} --tp 4,0", "tp is '0'"),
         (f"{V41} --tp 4 --set tp=8", "twice"),
         (f"{V41} --batch 1e9", "batch is '1e9'"),

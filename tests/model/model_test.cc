@@ -143,6 +143,7 @@ TEST_CASE("each built-in model equals its released config") {
     const Model ours = load_model(builtin);
     const Model released = load_model(path->string());
     CHECK((listing(ours) == listing(released)));
+    CHECK((listing(load_model(builtin, "mxfp8")) == listing(load_model(path->string(), "mxfp8"))));
     CHECK(std::ranges::equal(ours.layers, released.layers, {}, &Layer::attention, &Layer::attention));
     CHECK(std::ranges::equal(ours.layers, released.layers, {}, &Layer::experts_per_token,
                              &Layer::experts_per_token));
@@ -206,8 +207,13 @@ TEST_CASE("ignore lists hold names, globs and patterns") {
   CHECK_THAT(with(R"("exclude": ["model.layers.1.mlp.down_proj", "mlp.gate", "attn"])"),
              Says("o_proj 256x256 x2; mlp.gate_up_proj 768x256 x2; mlp.down_proj 256x384 x1"));
   CHECK_THROWS_WITH(with(R"("ignore": ["q_proj"])"), Says("fuses"));
-  CHECK_THROWS_WITH(with(R"("ignore": ["re:((a+)+)+b"])"), Says("repeated groups"));
-  CHECK_THROWS_WITH(with(R"("ignore": ["re:(a"])"), Says("malformed"));
+  CHECK(with(R"("ignore": ["re:model.layers.[^.]+.self_attn", "re:mlp"])") == mlp);
+  for (const auto* slow :
+       {"((a+)+)+b", "a{9999}", "a++", "(^|$)(^|$)", "$(a?|.?)", "a)($|b)(c", "([)]$|a[(])b"}) {
+    CHECK_THROWS_WITH(with(fmt::format(R"("ignore": ["re:{}"])", slow)), Says("a pattern without"));
+  }
+  CHECK_THROWS_WITH(with(R"("ignore": ["re:[z-a]"])"), Says("malformed"));
+  CHECK_THROWS_WITH(with(R"("ignore": ["re:[a"])"), Says("plain [sets]"));
 }
 
 TEST_CASE("a config as people save it gives the same model") {
@@ -237,6 +243,9 @@ TEST_CASE("a bad config is refused with its cause") {
   CHECK_THROWS_WITH(load_model(llama(R"(, "HIDDEN_SIZE": 512)")), Says("twice"));
   CHECK_THROWS_WITH(load_model(llama("", "384", "100"), "mxfp8"), Says("K = 100"));
   CHECK_THROWS_WITH(load_model(replaced(llama("", "256", "4194304"), "384", "4194304")), Says("q_proj"));
+  std::string keys;
+  for (int i = 0; i < 2000; ++i) keys += fmt::format(R"(, "key{}": 1)", i);
+  CHECK_THROWS_WITH(load_model(llama(keys)), Says("at most 1024 keys"));
   CHECK_THROWS_WITH(load_model("no-such-model"), Says("deepseek-v4.1-flash"));
 }
 
