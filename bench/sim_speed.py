@@ -19,6 +19,8 @@ CASES = {
     "V4-Pro, TP8, before the fixes": "deepseek-v4-pro --tp 8 --engine vllm-before",
     "4,096 linears of 65536x65536": "--linear 65536x65536 --layers 4096 --set mxfp8=emulate,dequant=per-step",
     "V4.1, 1,000 configurations, JSON": f"{V41} --tp 4,8 --speculate 0,1,2,3,5 {SWEEP} --json",
+    "V4.1, 10,000 configurations, JSON": f"{V41} --tp 4,8 --speculate 0,1,2,3,5 {SWEEP} --json"
+    " --set expert-padding=32,64,128,256,512,dequant=per-step,at-load",
     "Qwen3-235B, 1,000 configurations, CSV": f"qwen3-235b-a22b --tp 4,8 --speculate 0,1,2,3,5 {SWEEP} --csv",
 }
 
@@ -37,7 +39,9 @@ def measure(command: list[str]) -> tuple[float, float]:
 def main() -> None:
     for title, arguments in CASES.items():
         command = [sys.argv[1], "sim", *arguments.split()]
-        runs = [measure(command) for _ in range(3 if "configurations" in title else 21)]
+        runs = [measure(command)]
+        while len(runs) < 21 and sum(run[0] for run in runs) < 2000:
+            runs.append(measure(command))
         milliseconds = statistics.median(run[0] for run in runs)
         print(f"{title:<40} {milliseconds:8.1f} ms {max(run[1] for run in runs):6.0f} MB")
 

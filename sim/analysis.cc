@@ -18,11 +18,10 @@ std::vector<bool> constant_kernels(const Plan& plan) {
     for (size_t i = 0; i < constant.size(); ++i) {
       const auto& accesses = plan.kernels[i].accesses;
       const auto has = [&](Use use) { return std::ranges::count(accesses, use, &Access::use) > 0; };
-      constant[i] = std::ranges::none_of(accesses,
-                                         [&](const Access& access) {
-                                           return access.use != Use::hold && varies[access.buffer];
-                                         }) &&
-                    has(Use::read) && has(Use::write);
+      const auto varying = [&](const Access& access) {
+        return access.use != Use::hold && varies[access.buffer];
+      };
+      constant[i] = std::ranges::none_of(accesses, varying) && has(Use::read) && has(Use::write);
       for (const Access& access : accesses) {
         if (!constant[i] && access.use == Use::write) varies[access.buffer] = true;
       }
@@ -46,10 +45,14 @@ Plan hoisted(const Plan& plan, const std::vector<bool>& constant) {
 // Mends that leave each other's ops alone are tried together, which saves planning the step for each.
 enum class Trial : uint8_t { none, one_op, all_linears, sharding };
 
-Trial trial_of(const Finding& hint) {
+Trial trial_of(const Finding& hint, const std::vector<Finding>& all) {
   if (hint.kind == FindingKind::constant_work) return Trial::none;
-  if (hint.kind == FindingKind::replicated) return Trial::sharding;
-  return hint.mend.starts_with("mxfp8") ? Trial::all_linears : Trial::one_op;
+  if (hint.mend.starts_with("mxfp8")) return Trial::all_linears;
+  if (hint.kind != FindingKind::replicated) return Trial::one_op;
+  const auto has_two = [&](const Finding& other) {
+    return other.kind == FindingKind::replicated && std::ranges::count(all, other.op, &Finding::op) > 1;
+  };
+  return std::ranges::any_of(all, has_two) ? Trial::sharding : Trial::one_op;
 }
 
 class Analyst {
@@ -68,7 +71,7 @@ class Analyst {
     std::ranges::sort(findings_, {}, [](const Finding& finding) {
       return std::tuple(-finding.saves_us.mid, finding.kind, std::string_view(finding.op));
     });
-    if (!fits(replay_)) findings_.insert(findings_.begin(), misfit());
+    if (!fits(replay_.memory)) findings_.insert(findings_.begin(), misfit());
     return {std::move(planned_.plan), std::move(replay_), std::move(findings_)};
   }
 
@@ -119,7 +122,7 @@ class Analyst {
     std::vector<Finding> hints;
     Engine engine = engine_;
     for (const Finding& hint : planned_.hints) {
-      if (trial_of(hint) != trial) continue;
+      if (trial_of(hint, planned_.hints) != trial) continue;
       Finding& finding = hints.emplace_back(hint);
       if (trial == Trial::all_linears && !card_.mx) {
         finding.mend.clear();
@@ -154,11 +157,12 @@ class Analyst {
     }
   }
 
-  bool fits(const Replay& replay) const { return replay.memory.total_bytes() <= card_.memory_bytes; }
+  bool fits(const Footprint& memory) const { return memory.total_bytes() <= card_.memory_bytes; }
 
   bool would_fit(const Workload& workload, const Engine& engine) const {
     try {
-      return fits(replay_plan(planner_(workload, engine).plan, card_));
+      const Plan plan = planner_(workload, engine).plan;
+      return fits(memory_of(plan, place_buffers(plan)));
     } catch (const Error&) {
       return false;  // The model cannot be divided so.
     }

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "sim/traffic.h"
-
 namespace mxref {
 namespace {
 
@@ -55,7 +53,7 @@ KernelCost cost_of(const Plan& plan, const PlannedKernel& kernel, const LevelByt
     cost.requested_bytes += access.bytes;
     cost.requested_by_content[static_cast<size_t>(plan.buffers[access.buffer].content)] += access.bytes;
   }
-  cost.hbm_bytes = std::min<int64_t>(cost.requested_bytes, std::llround(bytes[card.caches.size()]));
+  cost.hbm_bytes = std::clamp<int64_t>(std::llround(bytes[card.caches.size()]), 0, cost.requested_bytes);
   const Timing mid = time_of(kernel, bytes, card, &Estimate::mid, &Estimate::mid);
   cost.time_us = {time_of(kernel, bytes, card, &Estimate::low, &Estimate::high).us, mid.us,
                   time_of(kernel, bytes, card, &Estimate::high, &Estimate::low).us};
@@ -81,6 +79,16 @@ Cost& Cost::operator+=(const Cost& other) {
   return *this;
 }
 
+Footprint memory_of(const Plan& plan, const Placement& placement) {
+  Footprint memory{.working_bytes = placement.temporary_bytes};
+  for (const Buffer& buffer : plan.buffers) {
+    if (buffer.life == Life::constant) memory.resident_bytes += buffer.bytes;
+    if (buffer.life == Life::state)
+      (buffer.content == Content::kv ? memory.kv_bytes : memory.working_bytes) += buffer.bytes;
+  }
+  return memory;
+}
+
 Replay replay_plan(const Plan& plan, const Hardware& card) {
   check_totals(plan);
   const Placement placement = place_buffers(plan);
@@ -93,13 +101,7 @@ Replay replay_plan(const Plan& plan, const Hardware& card) {
     replay.ops[plan.kernels[i].op] += cost;
     replay.step += cost;
   }
-  Footprint& memory = replay.memory;
-  memory.working_bytes = placement.temporary_bytes;
-  for (const Buffer& buffer : plan.buffers) {
-    if (buffer.life == Life::constant) memory.resident_bytes += buffer.bytes;
-    if (buffer.life == Life::state)
-      (buffer.content == Content::kv ? memory.kv_bytes : memory.working_bytes) += buffer.bytes;
-  }
+  replay.memory = memory_of(plan, placement);
   return replay;
 }
 

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <array>
-#include <string_view>
 #include <vector>
 
 #include "sim/hardware.h"
 #include "sim/plan.h"
+#include "sim/traffic.h"
 
 namespace mxref {
 
@@ -36,6 +36,8 @@ struct Footprint {
 
   int64_t total_bytes() const { return resident_bytes + kv_bytes + working_bytes; }
 };
+
+Footprint memory_of(const Plan& plan, const Placement& placement);
 
 struct Replay {
   std::vector<KernelCost> kernels;

@@ -12,7 +12,7 @@
 
 namespace mxref {
 
-inline constexpr int64_t kMaxSweep = 20'000;
+inline constexpr int64_t kMaxSweep = 10'000;
 
 using Settings = std::vector<std::pair<std::string, std::string>>;
 

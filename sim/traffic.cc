@@ -88,20 +88,41 @@ double share_lost(const Cache& cache, Held held, double a, double b) {
   return far > near ? (on_slope + far - to) / (far - near) : 1;
 }
 
+// No cache keeps anything at this distance.
+double horizon(std::span<const Cache> caches) {
+  double bytes = 0;
+  for (const Cache& cache : caches) {
+    for (const Decay& decay : cache.decay) bytes = std::max(bytes, decay.last * cache.bytes);
+  }
+  return bytes;
+}
+
+// Nothing that the kernels before this one touch is still cached when the step ends.
+int32_t first_remembered(const Plan& plan, const Placement& placement, double horizon_bytes) {
+  std::vector<int64_t> touched(plan.buffers.size());
+  auto kernel = static_cast<int32_t>(plan.kernels.size());
+  for (double distinct = 0; kernel > 0 && distinct < horizon_bytes;) {
+    for (const Access& access : plan.kernels[--kernel].accesses) {
+      int64_t& known = touched[placement.block[access.buffer]];
+      distinct += static_cast<double>(std::max<int64_t>(access.bytes - known, 0));
+      known = std::max(known, access.bytes);
+    }
+  }
+  return kernel;
+}
+
+// Every byte is first charged to every level, and then credited where a cache turns out to have kept it.
 class Tracer {
  public:
   Tracer(const Plan& plan, const Placement& placement, std::span<const Cache> caches, size_t accesses)
       : placement_(placement),
         caches_(caches),
         steps_(static_cast<int32_t>(plan.kernels.size())),
+        horizon_(horizon(caches)),
         recency_(2 * plan.kernels.size()),
         touches_(plan.buffers.size(), 2 * accesses),
         writes_(plan.buffers.size(), accesses),
-        traffic_(plan.kernels.size()) {
-    for (const Cache& cache : caches) {
-      for (const Decay& decay : cache.decay) horizon_ = std::max(horizon_, decay.last * cache.bytes);
-    }
-  }
+        traffic_(plan.kernels.size()) {}
 
   // Times before steps_ are the step before, which only warms the caches.
   void run(const PlannedKernel& kernel, int32_t now) {
@@ -112,7 +133,7 @@ class Tracer {
       if (access.use != Use::hold) footprint += touch(access, now);
     }
     for (const auto& [time, bytes] : moved_) recency_.add(time, -bytes);
-    for (const Reuse& reuse : reuses_) charge(reuse, now, footprint);
+    for (const Reuse& reuse : reuses_) credit(reuse, now, footprint);
     recency_.add(now, footprint);
   }
 
@@ -135,17 +156,18 @@ class Tracer {
     const int32_t block = placement_.block[access.buffer];
     const Touch touch{.bytes = access.bytes, .time = now, .wrote = access.use == Use::write};
     const auto note = [&](Held held, const Touch& earlier, int64_t begin, int64_t end) {
-      if (now < steps_ || earlier.time == now) return;
-      reuses_.push_back({held, earlier, begin, end, access.bytes, recency_.between(earlier.time, now),
-                         recency_.at(earlier.time)});
+      if (now < steps_) return;
+      const int64_t between = recency_.between(earlier.time, now);
+      if (static_cast<double>(between) >= horizon_) return;
+      reuses_.push_back({held, earlier, begin, end, access.bytes, between, recency_.at(earlier.time)});
     };
     int64_t fresh = access.bytes;
     touches_.add(block, touch, [&](const Touch& earlier, int64_t begin, int64_t end) {
       if (earlier.time == now) {
         fresh -= end - begin;
-        return;
+      } else {
+        moved_.emplace_back(earlier.time, end - begin);
       }
-      moved_.emplace_back(earlier.time, end - begin);
       if (!touch.wrote) note(earlier.wrote ? Held::written : Held::read, earlier, begin, end);
     });
     if (touch.wrote) {
@@ -153,20 +175,18 @@ class Tracer {
         note(Held::dirty, earlier, begin, end);
       });
     }
-    if (now >= steps_) traffic_[now - steps_][0] += static_cast<double>(access.bytes);
+    if (now >= steps_) {
+      for (double& level : traffic_[now - steps_]) level += static_cast<double>(access.bytes);
+    }
     return fresh;
   }
 
-  // A read that misses comes from the next level. A write goes there if it has left before it is overwritten.
-  void charge(const Reuse& reuse, int32_t now, int64_t footprint) {
+  // A read that hits goes no further. Nor does a write that is overwritten before it has left.
+  void credit(const Reuse& reuse, int32_t now, int64_t footprint) {
     const int32_t payer = reuse.held == Held::dirty ? reuse.earlier.time : now;
     LevelBytes& levels = traffic_[payer < steps_ ? payer : payer - steps_];
-    const auto bytes = static_cast<double>(reuse.end - reuse.begin);
-    if (static_cast<double>(reuse.between) >= horizon_) {
-      for (size_t i = 0; i < caches_.size(); ++i) levels[i + 1] += bytes;
-      return;
-    }
-    const int64_t counted_twice = reuse.between - recency_.between(reuse.earlier.time, now);
+    const int64_t counted_twice =
+        reuse.earlier.time == now ? footprint : reuse.between - recency_.between(reuse.earlier.time, now);
     const auto distance = [&](double offset) {
       return reuse.between + reuse.alongside * (1 - offset / reuse.earlier.bytes) +
              (footprint - counted_twice) * offset / reuse.access_bytes;
@@ -176,14 +196,14 @@ class Tracer {
     double lost = 1;
     for (size_t i = 0; i < caches_.size(); ++i) {
       lost = std::min(lost, share_lost(caches_[i], reuse.held, at_begin, at_end));
-      levels[i + 1] += lost * bytes;
+      levels[i + 1] -= (1 - lost) * static_cast<double>(reuse.end - reuse.begin);
     }
   }
 
   const Placement& placement_;
   std::span<const Cache> caches_;
   int32_t steps_;
-  double horizon_ = 0;  // No cache keeps anything this far back.
+  double horizon_;
   Recency recency_;
   History touches_;
   History writes_;
@@ -234,9 +254,9 @@ std::vector<LevelBytes> trace_traffic(const Plan& plan, const Placement& placeme
   size_t accesses = 0;
   for (const PlannedKernel& kernel : plan.kernels) accesses += kernel.accesses.size();
   Tracer tracer(plan, placement, caches, accesses);
-  int32_t now = 0;
-  for (int step = 0; step < 2; ++step) {
-    for (const PlannedKernel& kernel : plan.kernels) tracer.run(kernel, now++);
+  const auto steps = static_cast<int32_t>(plan.kernels.size());
+  for (int32_t now = first_remembered(plan, placement, horizon(caches)); now < 2 * steps; ++now) {
+    tracer.run(plan.kernels[now < steps ? now : now - steps], now);
   }
   return tracer.finish();
 }

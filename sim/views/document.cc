@@ -13,14 +13,6 @@ namespace {
 // More configurations than this get a row each, not a column.
 constexpr size_t kMaxColumns = 6;
 
-std::string change(int64_t value, std::string (*text)(int64_t) = grouped) {
-  return value == 0 ? "0" : fmt::format("{}{}", value > 0 ? "+" : "", text(value));
-}
-
-std::string change(const Estimate& us) {
-  return us.low == 0 && us.high == 0 ? "0" : fmt::format("{}{}", us.mid > 0 ? "+" : "", time_text(us));
-}
-
 Row cost_row(std::string label, const Cost& cost) {
   return {std::move(label), grouped(cost.launches), decimal_bytes(cost.requested_bytes),
           decimal_bytes(cost.hbm_bytes), time_text(cost.time_us)};
@@ -133,43 +125,6 @@ Section ops(const Report& report, const std::string& suffix, size_t most) {
   return section;
 }
 
-std::string finding_text(const Finding& finding) {
-  if (finding.kind == FindingKind::does_not_fit) {
-    return fmt::format("does not fit: {}.{}", finding.detail,
-                       finding.mend.empty() ? "" : fmt::format(" It fits with {}.", finding.mend));
-  }
-  std::string text = fmt::format("{} in {}, {} a step: {}.", name(finding.kind), finding.op,
-                                 grouped(finding.count), finding.detail);
-  if (finding.mend.empty() && finding.launches_saved == 0) return text;
-  const int64_t bytes = -finding.weight_bytes - finding.scale_bytes;
-  return fmt::format("{} With {}: time {}, weights and scales {}, launches {}.", text,
-                     finding.mend.empty() ? "that" : finding.mend, change(difference({}, finding.saves_us)),
-                     change(bytes, decimal_bytes), change(-finding.launches_saved));
-}
-
-// Without those that `shown` has too.
-Section findings(const Report& report, const std::string& suffix, size_t most,
-                 std::span<const Finding> shown) {
-  Section section{"Findings" + suffix};
-  size_t repeated = 0;
-  for (const Finding& finding : report.findings) {
-    const auto same = [&](const Finding& other) {
-      return other.op == finding.op && other.detail == finding.detail &&
-             other.weight_bytes == finding.weight_bytes;
-    };
-    if (std::ranges::any_of(shown, same)) {
-      ++repeated;
-    } else if (section.items.size() < most) {
-      section.items.push_back(finding_text(finding));
-    }
-  }
-  const size_t more = report.findings.size() - repeated - section.items.size();
-  if (more > 0) section.items.push_back(fmt::format("{} more, which --json lists", more));
-  if (repeated > 0) section.items.push_back(fmt::format("{} of those above", repeated));
-  if (section.items.empty()) section.items.emplace_back("none");
-  return section;
-}
-
 std::string access_text(const Access& access, const Buffer& buffer) {
   std::string text = fmt::format("  {} {}", access.use == Use::read ? "reads" : "writes", buffer.name);
   if (!buffer.type.empty()) text += fmt::format(", {} [{}, {}]", buffer.type, buffer.rows, buffer.cols);
@@ -267,7 +222,10 @@ Document summarise(const Study& study, size_t max_ops) {
   std::vector<Section>& sections = document.sections;
   if (first.other) sections.push_back(changes(study));
   sections.push_back(totals(study));
-  if (study.is_sweep()) return document;
+  if (study.is_sweep()) {
+    if (!first.other) sections.push_back(best_findings(study, max_ops));
+    return document;
+  }
 
   for (const Report* report : first.arms()) {
     const std::string suffix = first.other ? " with " + arm_label(study, *report) : "";
@@ -276,8 +234,8 @@ Document summarise(const Study& study, size_t max_ops) {
       continue;
     }
     if (!first.other && report->ops.size() > 1) sections.push_back(ops(*report, suffix, max_ops));
-    sections.push_back(findings(*report, suffix, max_ops,
-                                report == &first.base ? std::span<const Finding>() : first.base.findings));
+    sections.push_back(list_findings(
+        *report, suffix, max_ops, report == &first.base ? std::span<const Finding>() : first.base.findings));
   }
   return document;
 }

@@ -1,6 +1,7 @@
 // What the terminal, Markdown and HTML views all say, before any of them has escaped it.
 #pragma once
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -26,6 +27,12 @@ struct Document {
 
 // Lists at most `max_ops` ops, and as many findings; the rest are summed.
 Document summarise(const Study& study, size_t max_ops);
+
+// At most `most` of a report's findings, without those that `shown` has too. `suffix` ends the title.
+Section list_findings(const Report& report, const std::string& suffix, size_t most,
+                      std::span<const Finding> shown);
+// The `most` that save most anywhere in a sweep.
+Section best_findings(const Study& study, size_t most);
 
 // What tells a comparison's arm from the other: "dequant=per-step".
 std::string arm_label(const Study& study, const Report& report);

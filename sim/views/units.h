@@ -45,4 +45,13 @@ inline std::string time_text(const Estimate& us) {
                      rounded(us.low / unit), rounded(us.high / unit));
 }
 
+// A difference, with its sign.
+inline std::string change(int64_t value, std::string (*text)(int64_t) = grouped) {
+  return value == 0 ? "0" : fmt::format("{}{}", value > 0 ? "+" : "", text(value));
+}
+
+inline std::string change(const Estimate& us) {
+  return us.low == 0 && us.high == 0 ? "0" : fmt::format("{}{}", us.mid > 0 ? "+" : "", time_text(us));
+}
+
 }  // namespace mxref

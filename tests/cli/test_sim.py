@@ -83,6 +83,12 @@ def test_a_sweep_equals_its_single_runs_in_every_view():
     assert "| +2,241,331,200 |" in re.sub(" +", " ", run(*options, "--markdown"))
 
 
+def test_a_sweep_says_where_each_finding_saves_most():
+    text = run("sim", V41, "--tp", "2,4,8", "--engine", "vllm-before")
+    assert re.search(r"time saved\n +constant-work +shared_experts.down_proj +dequant=at-load +tp=4 ", text)
+    assert re.search(r"padding +experts.gate_up_proj +expert-padding=32 +tp=8 ", text)
+
+
 def test_explain_shows_the_arithmetic():
     options = ("sim", V41, "--tp", 4, "--engine", "vllm-before", "--explain", "shared_experts.down_proj")
     assert [kernel["requested_bytes"] for kernel in report(*options)["explain"][:6]] == [
@@ -200,7 +206,7 @@ def test_names_from_files_stay_text(tmp_path):
         (f'{V41} --engine {{"dequant":"per-step"}}', "mxfp8 is missing"),
         (f"{V41} --explain down_proj", "shared_experts.down_proj"),
         (f"{V41} --tp 4,8", "a sweep has many plans"),
-        (f"{V41} --batch {','.join('1' * 200)} --context {','.join('1' * 200)}", "at most 20000"),
+        (f"{V41} --batch {','.join('1' * 200)} --context {','.join('1' * 200)}", "at most 10000"),
         ("llama-3.1-70b --ep 2", "no experts"),
         ("--linear 5120x100", "K = 100"),
         ("--linear 5120", "NxK"),

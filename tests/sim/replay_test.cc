@@ -95,6 +95,13 @@ TEST_CASE("a temporary that is reused in time never reaches HBM") {
   CHECK(hbm_mib(100) == 10 * (10 + 100 + 100));
 }
 
+TEST_CASE("a kernel that names a buffer twice fetches it once") {
+  const Plan plan{.ops = {"op"},
+                  .buffers = {{.life = Life::constant, .bytes = 1000 * kMiB}},
+                  .kernels = {{.accesses = {{0, Use::read, 1000 * kMiB}, {0, Use::read, 1000 * kMiB}}}}};
+  CHECK(replay_plan(plan, plain_card()).step.hbm_bytes == 1000 * kMiB);
+}
+
 TEST_CASE("a kernel starts up and waits for its slowest resource") {
   const std::string card =
       R"({"like": "h100", "caches": [], "hbm_tb_s": [1, 2, 4], "graph_us": 0, "launch_us": 5, "gemm_us": 3,
