@@ -16,3 +16,6 @@ mxref_compile_options(test_sanitized)
 target_link_options(test_sanitized PRIVATE ${sanitizers})
 target_link_libraries(test_sanitized PRIVATE sanitized_objects)
 add_test(NAME sanitized COMMAND test_sanitized)
+
+# Thousands of short launches: threads that spin between them would starve the tests that run beside these.
+set_tests_properties(suite sanitized PROPERTIES ENVIRONMENT OMP_WAIT_POLICY=passive)
