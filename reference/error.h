@@ -1,7 +1,7 @@
 // The one exception that mxref throws for bad input.
 #pragma once
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <stdexcept>
 #include <string>

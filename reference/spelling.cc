@@ -1,6 +1,6 @@
 #include "reference/spelling.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 namespace mxref {
 

@@ -1,6 +1,6 @@
 #include "reference/files/npy.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstring>
