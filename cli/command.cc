@@ -19,9 +19,11 @@ Command::Command(CLI::App& program, const std::string& name, const std::string& 
   app_->add_flag("--json")->description("Print the result as JSON");
 }
 
-CLI::Option* Command::setting(Metadata& settings, const std::string& key, const std::string& help) const {
+CLI::Option* Command::setting(Metadata& settings, const std::string& key, const std::string& help,
+                              const std::string& short_name) const {
   return app_->add_option_function<std::string>(
-      option_name(key), [&settings, key](const std::string& value) { settings[key] = value; }, help);
+      (short_name.empty() ? "" : short_name + ",") + option_name(key),
+      [&settings, key](const std::string& value) { settings[key] = value; }, help);
 }
 
 CLI::Option* Command::flag(Metadata& settings, const std::string& key, const std::string& help) const {

@@ -21,7 +21,8 @@ class Command {
 
   // Adds an option whose text goes to `settings[key]`, only if it is given. For the key scale_decode the
   // option is --scale-decode. `settings` must outlive the program's run.
-  CLI::Option* setting(Metadata& settings, const std::string& key, const std::string& help) const;
+  CLI::Option* setting(Metadata& settings, const std::string& key, const std::string& help,
+                       const std::string& short_name = "") const;
   // The same for a flag, which sets "true".
   CLI::Option* flag(Metadata& settings, const std::string& key, const std::string& help) const;
 

@@ -1,20 +1,10 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
-#include "verify/suite/check.h"
-#include "verify/suite/selftest.h"
+#include "verify/suite/settings.h"
 
 namespace mxref::cli {
 namespace {
-
-std::unique_ptr<Device> open(const Metadata& settings) {
-  return open_device(parse<DeviceKind>(lookup(settings, "device").value_or("auto")));
-}
-
-std::optional<int64_t> integer(const Metadata& settings, const std::string& key, int64_t least) {
-  const auto text = lookup(settings, key);
-  return text ? std::optional(parse_integer(*text, key, least, INT64_MAX)) : std::nullopt;
-}
 
 Status print(const SuiteReport& report, bool json) {
   fmt::print("{}", json ? to_text(to_json(report)) : to_text(report));
@@ -41,19 +31,8 @@ void add_check(CLI::App& program) {
   command.flag(*settings, "bare", "Run each case once and without guard bytes, for a sanitizer to watch");
   command.setting(*settings, "plant", "A fault that must turn the check red: " + choices<PlantedFault>());
   command.run([settings](bool json) {
-    CheckOptions options;
-    options.model = lookup(*settings, "model").value_or(options.model);
-    options.tp = integer(*settings, "tp", 1).value_or(options.tp);
-    if (const auto list = lookup(*settings, "m")) {
-      for (const std::string_view m : split(*list, ","))
-        options.m.push_back(parse_integer(m, "m", 1, kMaxCheckM));
-    }
-    options.max_rows = integer(*settings, "max_rows", 1);
-    options.seed = integer(*settings, "seed", 0).value_or(0);
-    options.only = lookup(*settings, "only").value_or("");
-    options.bare = lookup(*settings, "bare") == "true";
-    options.plant = parse<PlantedFault>(lookup(*settings, "plant").value_or("none"));
-    return print(check(*open(*settings), options), json);
+    const CheckOptions options = check_options(*settings);
+    return print(check(*open_device(*settings), options), json);
   });
 }
 
@@ -62,14 +41,11 @@ void add_selftest(CLI::App& program) {
                         "Compare a GPU's single instructions with the reference's models",
                         "mxref selftest --device hip -o disagreements");
   const auto settings = shared_settings(command);
-  const auto options = std::make_shared<SelftestOptions>();
   command.setting(*settings, "instructions", "For each kind of input [512 on a GPU; 2 on cpu]");
-  command->add_option("-o,--output", options->folder,
-                      "The folder for disagreements, as case files [mxref-selftest]");
-  command.run([settings, options](bool json) {
-    options->instructions = integer(*settings, "instructions", 1);
-    options->seed = integer(*settings, "seed", 0).value_or(0);
-    return print(selftest(*open(*settings), *options), json);
+  command.setting(*settings, "output", "The folder for disagreements, as case files [mxref-selftest]", "-o");
+  command.run([settings](bool json) {
+    const SelftestOptions options = selftest_options(*settings);
+    return print(selftest(*open_device(*settings), options), json);
   });
 }
 

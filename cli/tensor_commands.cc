@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "device/dot.h"
 #include "reference/files/json.h"
 #include "reference/files/source.h"
 #include "reference/files/transform.h"
@@ -17,13 +18,15 @@ struct Arguments {
   std::string input;
   std::string output;
   std::string scales;
+  std::string device = "cpu";
   Metadata settings;
 
   std::string tensor() const { return std::string(lookup(settings, "tensor").value_or("")); }
   std::string lone_name() const { return tensor().empty() ? "x" : tensor(); }
 };
 
-Status write_and_report(const std::string& path, const TensorSet& set, bool json) {
+Status write_and_report(const std::string& path, const TensorSet& set, bool json,
+                        DeviceKind device = DeviceKind::cpu) {
   write_tensors(path, set);
   Json tensors = Json::object();
   for (const auto& [tensor, value] : set.tensors) {
@@ -31,11 +34,15 @@ Status write_and_report(const std::string& path, const TensorSet& set, bool json
         tensor, Json{{"dtype", name(value.dtype())}, {"shape", value.shape()}});
   }
   if (json) {
-    fmt::print("{}", to_text(Json{{"file", path}, {"tensors", tensors}, {"metadata", set.metadata}}));
+    fmt::print(
+        "{}",
+        to_text(Json{
+            {"file", path}, {"device", name(device)}, {"tensors", tensors}, {"metadata", set.metadata}}));
     return Status::fine;
   }
   constexpr size_t kListed = 12;
-  fmt::print("wrote {}\n", printable(path));
+  fmt::print("wrote {}{}\n", printable(path),
+             device == DeviceKind::cpu ? "" : fmt::format(", computed on {}", name(device)));
   size_t listed = 0;
   for (const auto& [tensor, value] : set.tensors) {
     if (listed++ == kListed) break;
@@ -113,15 +120,19 @@ void add_dot(CLI::App& program) {
       ->add_option("-o,--output", arguments->output,
                    "The complete case to write; a .npy file gets only the output")
       ->required();
+  command->add_option("--device", arguments->device,
+                      "Where to compute the same bits: cpu (default), auto, hip or cuda");
   command.dot_settings(arguments->settings);
   command.case_settings(arguments->settings);
   command.run([arguments](bool json) {
     const Case input = read_case(arguments->input, arguments->settings);
-    const Tensor out = within(arguments->input, [&] { return dot(input.inputs, input.options); });
+    const DeviceKind device = dot_device(parse<DeviceKind>(arguments->device), input.options.target);
+    const Tensor out =
+        within(arguments->input, [&] { return dot_on_device(device, input.inputs, input.options); });
     const bool only_out = is_npy_name(arguments->output);
     return write_and_report(
         arguments->output,
-        only_out ? TensorSet{{{"out", out}}} : with_output(input.stored, out, input.options), json);
+        only_out ? TensorSet{{{"out", out}}} : with_output(input.stored, out, input.options), json, device);
   });
 }
 

@@ -128,13 +128,22 @@ def check_device(
     tp: int | None = None,
     m: int | Sequence[int] | None = None,
     max_rows: int | None = None,
+    only: str | None = None,
     seed: int | None = None,
 ) -> Report:
     """Run `mxref check`: mxref's own kernels against the reference, on "hip", "cuda", "cpu" or the best present."""
     source = None if model is None else as_text(model)
     return Report(
         *_core.check_device(
-            {"device": device, "model": source, "tp": tp, "m": m, "max_rows": max_rows, "seed": seed}
+            {
+                "device": device,
+                "model": source,
+                "tp": tp,
+                "m": m,
+                "max_rows": max_rows,
+                "only": only,
+                "seed": seed,
+            }
         )
     )
 

@@ -178,6 +178,7 @@ def test_one_ranks_share_of_a_checkpoints_weight(clean, tmp_path):
         ("dequantize", {"x": X}, [], "no tensor x here has scales"),
         ("dequantize", {"x": X.view(np.uint8), "x_scale": np.ones((48, 24), np.uint8)}, [], "state x_format"),
         ("dot", {"x": X}, [], "no tensor 'a'"),
+        ("dot", {"a": X, "b": X}, ["--device", "tpu"], "unknown device"),
         (
             "dot",
             {"a": X[:, :40].astype(np.float16), "b": X[:, :40].astype(np.float16)},

@@ -17,12 +17,16 @@ def blocks(page, language):
 
 
 def mxref(*args, cwd=None):
-    return subprocess.run([os.environ["MXREF_BIN"], *args], cwd=cwd, capture_output=True, text=True, check=True).stdout
+    return subprocess.run(
+        [os.environ["MXREF_BIN"], *args], cwd=cwd, capture_output=True, text=True, check=True
+    ).stdout
 
 
 def test_the_readmes_commands_run_and_print_its_table(tmp_path):
     commands = [shlex.split(line, comments=True) for line in blocks(PAGES[0], "sh")[0].splitlines()]
-    assert [command[:2] for command in commands] == [["./run", word] for word in ("sim", "golden", "diff", "check", "test")]
+    assert [command[:2] for command in commands] == [
+        ["./run", word] for word in ("sim", "golden", "diff", "check", "test")
+    ]
     sim, _, diff, check = (mxref(*command[1:], cwd=tmp_path) for command in commands[:-1])
     assert blocks(PAGES[0], "text")[0] in sim
     assert diff.startswith("identical")

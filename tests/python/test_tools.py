@@ -126,6 +126,7 @@ def test_the_other_commands_are_there(tmp_path):
     share = mxref.load(tmp_path, tensor="w2.weight", tp=2, rank=1, axis="cols")
     assert share["w2.weight"].tobytes() == codes[:, 128:].tobytes()
 
+    assert mxref.check_device("cpu", only="upcast, all")["passed"] == 1
     suite = mxref.selftest("cpu", instructions=1, output=tmp_path / "disagreements")
     assert (suite["device"], suite["failed"]) == ("cpu", 0)
     assert suite["passed"] > 0

@@ -24,6 +24,8 @@ CheckOptions check_options(const Metadata& settings) {
   }
   options.max_rows = integer(settings, "max_rows", 1);
   options.seed = integer(settings, "seed", 0).value_or(0);
+  options.only = lookup(settings, "only").value_or("");
+  options.bare = parse_flag(lookup(settings, "bare").value_or("false"), "bare");
   options.plant = parse<PlantedFault>(lookup(settings, "plant").value_or("none"));
   return options;
 }

@@ -10,7 +10,7 @@ namespace mxref {
 // From the key device.
 std::unique_ptr<Device> open_device(const Metadata& settings);
 
-// From the keys model, tp, m, max_rows, seed and plant.
+// From the keys model, tp, m, max_rows, seed, only, bare and plant.
 CheckOptions check_options(const Metadata& settings);
 
 // From the keys instructions, seed and output.
