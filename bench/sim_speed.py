@@ -25,15 +25,15 @@ CASES = {
 }
 
 
-def measure(command: list[str]) -> tuple[float, float]:
-    """Milliseconds, and the peak resident megabytes."""
+def measure(command: list[str]) -> tuple[float, float, float]:
+    """Milliseconds on the clock and of CPU time, and the peak resident megabytes."""
     start = time.perf_counter()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     elapsed = time.perf_counter() - start
     if status != 0:
         sys.exit(f"failed: {' '.join(command)}")
-    return 1000 * elapsed, usage.ru_maxrss * 1024 / 1e6
+    return 1000 * elapsed, 1000 * (usage.ru_utime + usage.ru_stime), usage.ru_maxrss * 1024 / 1e6
 
 
 def main() -> None:
@@ -42,8 +42,8 @@ def main() -> None:
         runs = [measure(command)]
         while len(runs) < 21 and sum(run[0] for run in runs) < 2000:
             runs.append(measure(command))
-        milliseconds = statistics.median(run[0] for run in runs)
-        print(f"{title:<40} {milliseconds:8.1f} ms {max(run[1] for run in runs):6.0f} MB")
+        clock, cpu, megabytes = map(statistics.median, zip(*runs, strict=True))
+        print(f"{title:<40} {clock:8.1f} ms {cpu:8.1f} ms of CPU {megabytes:6.0f} MB")
 
 
 if __name__ == "__main__":
