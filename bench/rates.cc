@@ -100,6 +100,10 @@ void run() {
              [&] { return [format, x = gaussian(shape[0], shape[1])] { quantize(x, {.format = format}); }; });
     }
   }
+  for (const Tile tile : {Tile{32, 32}, Tile{1, 128}, Tile{128, 128}}) {
+    report("quantize e4m3 [5120, 576] in tiles of " + to_string(tile), 5120 * 576, "G elements/s",
+           [&] { return [tile, x = gaussian(5120, 576)] { quantize(x, {.tile = tile}); }; });
+  }
   for (const Target target : all<Target>()) {
     const Data data = target == Target::gfx942_fp8 ? Data{"e4m3fnuz", Format::e4m3fnuz} : Data{"e4m3"};
     for (const int64_t m : {1, 8, 256}) time_dot(target, m, 5120, 2304, data);

@@ -98,6 +98,25 @@ class Bf16Widener {
   Specials specials_;
 };
 
+// f16 and f32 are cut to bf16 with a last bit that says whether anything was cut. That keeps them on their
+// side of every boundary that has a zero there, as all of an 8-bit format's have.
+class Bf16Loader {
+ public:
+  explicit Bf16Loader(Format format) : decoder_(format), is_bf16_(format == Format::bf16) {}
+
+  template <int kBits>
+  MXREF_INLINE VU16 load(const uint8_t* from) const {
+    if (kBits == 16 && HWY_LIKELY(is_bf16_)) return load_short_codes<16>(from);
+    const VU16 low = as_shorts(decoder_.decode<kBits>(load_codes<kBits>(from)));
+    const VU16 high = as_shorts(decoder_.decode<kBits>(load_codes<kBits>(from + kLanes * kBits / 8)));
+    return hn::Or(hn::ConcatOdd(kU16, high, low), hn::Min(hn::ConcatEven(kU16, high, low), shorts(1)));
+  }
+
+ private:
+  Decoder decoder_;
+  bool is_bf16_;
+};
+
 class Bf16Narrower {
  public:
   // Under these scale bytes a subnormal bf16 becomes zero in every format.

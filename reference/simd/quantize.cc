@@ -24,6 +24,9 @@ class TileQuantizer {
   TileQuantizer(const MatrixView& values, const Quantizer& quantizer)
       : decoder_(values.format),
         encoder_(quantizer.format(), quantizer.overflow()),
+        loader_(values.format),
+        narrower_(quantizer.format(), quantizer.overflow()),
+        narrows_(Bf16Narrower::takes(quantizer.format()) && !quantizer.rule().gives_f32()),
         values_(values),
         quantizer_(quantizer) {}
 
@@ -63,12 +66,15 @@ class TileQuantizer {
     VI32 most = ints(0);
     for (int64_t row = batch.first_row; row < batch.end_row; ++row) {
       for_each_block(row, col, end_col, [&](const uint8_t* block, int64_t /*k*/) HWY_ATTR {
-        for (int i = 0; i < kBlock; i += kLanes) {
-          most = hn::Max(most, magnitude_bits(decoder_.decode<kIn>(load_codes<kIn>(block + i * kIn / 8))));
+        MXREF_UNROLL(4)
+        for (int i = 0; i < kBlock * kIn / 32; i += kLanes) {
+          const VI32 bits = hn::And(load_codes<32>(block + 4 * i), ints(kIn == 32 ? INT32_MAX : 0x7FFF7FFF));
+          most = kIn == 32 ? hn::Max(most, bits) : as_ints(hn::Max(as_shorts(most), as_shorts(bits)));
         }
       });
     }
-    return float_of(hn::GetLane(hn::MaxOfLanes(kI32, most)));
+    if (kIn == 16) most = hn::Max(hn::And(most, ints(0xFFFF)), hn::ShiftRight<16>(most));
+    return hn::GetLane(decoder_.decode<kIn>(hn::MaxOfLanes(kI32, most)));
   }
 
   // Gives what the elements are multiplied by, or divided by under an f32 scale.
@@ -83,18 +89,33 @@ class TileQuantizer {
     return quantizer_.multiplier(scale, largest);
   }
 
+  MXREF_INLINE void encode_block(const uint8_t* from, float factor, uint8_t* to) const {
+    const int scale = 254 - static_cast<int>(bits_of(factor) >> 23);
+    if (HWY_LIKELY(narrows_ && scale >= Bf16Narrower::kLeastScale && scale < 254)) {
+      MXREF_UNROLL(2)
+      for (int i = 0; i < kBlock; i += kShortLanes) {
+        store_short_codes<kOut>(
+            narrower_.narrow(loader_.load<kIn>(from + i * kIn / 8), narrower_.offset(scale)),
+            to + i * kOut / 8);
+      }
+      return;
+    }
+    MXREF_UNROLL(2)
+    for (int i = 0; i < kBlock; i += kLanes) {
+      const VF32 x = decoder_.decode<kIn>(load_codes<kIn>(from + i * kIn / 8));
+      const VF32 scaled =
+          quantizer_.rule().divides() ? hn::Div(x, floats(factor)) : hn::Mul(x, floats(factor));
+      store_codes<kOut>(encoder_.encode<kOut>(scaled), to + i * kOut / 8);
+    }
+  }
+
   MXREF_INLINE void encode_row(const Piece& batch, int64_t row, const float* factor, uint8_t* codes) const {
     uint8_t* to = codes + row * values_.cols * kOut / 8;
     int64_t tile_end = batch.first_col + values_.tile.cols;
     for_each_block(row, batch.first_col, batch.end_col, [&](const uint8_t* block, int64_t k) HWY_ATTR {
       uint8_t last[kBlock * kOut / 8];
       const bool whole = k + kBlock <= batch.end_col;
-      const VF32 by = floats(*factor);
-      for (int i = 0; i < kBlock; i += kLanes) {
-        const VF32 x = decoder_.decode<kIn>(load_codes<kIn>(block + i * kIn / 8));
-        const VF32 scaled = quantizer_.rule().divides() ? hn::Div(x, by) : hn::Mul(x, by);
-        store_codes<kOut>(encoder_.encode<kOut>(scaled), (whole ? to + k * kOut / 8 : last) + i * kOut / 8);
-      }
+      encode_block(block, *factor, whole ? to + k * kOut / 8 : last);
       if (!whole) std::memcpy(to + k * kOut / 8, last, (batch.end_col - k) * kOut / 8);
       if (k + kBlock == tile_end) ++factor, tile_end += values_.tile.cols;
     });
@@ -102,6 +123,9 @@ class TileQuantizer {
 
   Decoder decoder_;
   Encoder encoder_;
+  Bf16Loader loader_;
+  Bf16Narrower narrower_;
+  bool narrows_;
   MatrixView values_;
   Quantizer quantizer_;
 };

@@ -12,15 +12,13 @@
 HWY_BEFORE_NAMESPACE();
 namespace mxref::HWY_NAMESPACE {
 
-// Wider elements are first cut to bf16 with a last bit that says whether anything was cut. That keeps them on
-// their side of every boundary that has a zero there, as all of an 8-bit format's have.
 template <int kIn, int kOut>
 class BlockQuantizer {
  public:
   static constexpr int kBlocks = 8;
 
   BlockQuantizer(Format from, const Quantizer& quantizer)
-      : decoder_(from), narrower_(quantizer.format(), quantizer.overflow()), is_bf16_(from == Format::bf16) {
+      : loader_(from), narrower_(quantizer.format(), quantizer.overflow()) {
     // Away from its limits, a rule steps up by one at the same place in every binade. Find that place.
     constexpr uint32_t kOne = bits_of(1);
     const E8m0 byte_at_one = quantizer.scale(1);
@@ -47,7 +45,7 @@ class BlockQuantizer {
     for (int block = 0; block < kBlocks; ++block) {
       MXREF_UNROLL(4)
       for (int v = 0; v < kVectors; ++v) {
-        values[block][v] = load_bf16(from + (block * kBlock + v * kShortLanes) * kIn / 8);
+        values[block][v] = loader_.load<kIn>(from + (block * kBlock + v * kShortLanes) * kIn / 8);
         const VU16 magnitude = hn::And(values[block][v], shorts(0x7FFF));
         most[block] = v == 0 ? magnitude : hn::Max(most[block], magnitude);
       }
@@ -77,13 +75,6 @@ class BlockQuantizer {
   static constexpr int kVectors = kBlock / kShortLanes;
   static constexpr hn::Full128<uint16_t> kEight{};
 
-  MXREF_INLINE VU16 load_bf16(const uint8_t* from) const {
-    if (kIn == 16 && HWY_LIKELY(is_bf16_)) return load_short_codes<16>(from);
-    const VU16 low = as_shorts(decoder_.decode<kIn>(load_codes<kIn>(from)));
-    const VU16 high = as_shorts(decoder_.decode<kIn>(load_codes<kIn>(from + kLanes * kIn / 8)));
-    return hn::Or(hn::ConcatOdd(kU16, high, low), hn::Min(hn::ConcatEven(kU16, high, low), shorts(1)));
-  }
-
   template <class D>
   MXREF_INLINE static auto folded(D /*d*/, hn::Vec<D> v) {
     if constexpr (hn::MaxLanes(D()) == 8) {
@@ -107,9 +98,8 @@ class BlockQuantizer {
     return folded(kU16, most[0]);
   }
 
-  Decoder decoder_;
+  Bf16Loader loader_;
   Bf16Narrower narrower_;
-  bool is_bf16_;
   bool usable_;
   int to_byte_;  // Added to a maximum's bf16 bits, this leaves the scale byte above the low seven.
   int least_;
