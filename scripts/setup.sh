@@ -25,7 +25,7 @@ install_packages() {
   ((EUID == 0)) || apt=(sudo "${apt[@]}")
   "${apt[@]}" update >&2
   # clang 22 is in the security suite, which a minimal system does not list. Use it for this install alone.
-  if ! apt-cache show clang-22 >/dev/null 2>&1; then
+  if [[ -z $(apt-cache madison clang-22) ]]; then
     local mirror sources=$build/sources.list
     # shellcheck disable=SC2016
     mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Origin: Debian' | sed -n 1p)
