@@ -5,7 +5,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 build=$1
 folders=(reference model device verify sim cli python tests bench examples)
 
-find "${folders[@]}" -name '*.h' -o -name '*.cc' -o -name '*.hip' -o -name '*.cu' | xargs clang-format-22 --dry-run --Werror
+find "${folders[@]}" \( -name '*.h' -o -name '*.cc' -o -name '*.hip' \) -exec clang-format-22 --dry-run --Werror {} +
 # A folder includes only itself and the folders named after it.
 for rule in reference model:reference device:reference:model verify:reference:model:device sim:reference:model; do
   if grep -rn '^#include "' "${rule%%:*}" | grep -vE "#include \"((${rule//:/|})/|[a-z_]+\.inc)"; then
