@@ -34,7 +34,7 @@ def test_the_readmes_commands_run_and_print_its_table(tmp_path):
 
 
 def test_the_python_example_runs(capsys):
-    exec(blocks(ROOT / "docs/python.md", "python")[0], {})
+    exec(blocks(ROOT / "docs/python.md", "python")[0], {})  # noqa: S102
     assert "identical" in capsys.readouterr().out
 
 
