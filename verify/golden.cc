@@ -105,6 +105,8 @@ OperandSpec operand_spec(Recipe& recipe, const std::string& operand, const Opera
   if (scales != DType::f32 && scales != DType::e8m0)
     fail("{}_scale_dtype is {}, but must be e8m0 or f32", operand, name(scales));
   result.f32_scales = scales == DType::f32;
+  if (result.f32_scales && spec(result.format).bits() != 8)
+    fail("{} is {}, but f32 scales go with 8-bit formats", operand, name(result.format));
   return result;
 }
 

@@ -111,6 +111,13 @@ def test_a_pair_is_one_explanation(tmp_path):
     assert [fault["explanation"] for fault in result["faults"]] == [0, 0]
 
 
+def test_overflow_excuses_no_garbage(product, tmp_path):
+    """Faults that make sums overflow, or meet an infinite scale, could be said to fit any signs of Inf."""
+    product.a.scales[:, 0], product.b.scales[:, 0], product.b.scales[:, 1] = 2, 240, 255
+    out = np.random.default_rng(0).choice([np.inf, -np.inf], (16, 64)).astype(np.float16)
+    assert report("diff", product.save(tmp_path / "case.safetensors", out))["unexplained"]
+
+
 def test_batch_with_bias_and_acc(tmp_path):
     rng = np.random.default_rng(2)
     parts = [draw_product(rng, injector.FP8, 8, 32, 96, "varied", injector.MX) for _ in range(3)]

@@ -28,8 +28,8 @@ struct Scheme {
 
   float rounded(double value) const { return to_float(format, from_double(format, value)); }
 
-  // Whether the parts of `element`, each anywhere within its bound, can add up to the output.
-  bool reaches(const Subject& subject, int64_t element, bool any_order) const {
+  // Whether the parts of `element`, each anywhere within its bound, can add up to `output`.
+  bool reaches(const Subject& subject, int64_t element, float output, bool any_order) const {
     std::vector<std::pair<double, double>> parts;
     for (int64_t i = 0; i * width < subject.k_count(); ++i) {
       const Expectation part = expect(subject, part_of(subject, width, i), element);
@@ -42,9 +42,7 @@ struct Scheme {
     const auto plus = [&](Range sum, size_t i) {
       return Range(rounded(sum.first + parts[i].first), rounded(sum.second + parts[i].second));
     };
-    const auto holds_output = [&](Range sum) {
-      return sum.first <= subject.value(element) && subject.value(element) <= sum.second;
-    };
+    const auto holds_output = [&](Range sum) { return sum.first <= output && output <= sum.second; };
     Range ascending(0, 0);
     for (size_t i = 0; i < parts.size(); ++i) ascending = plus(ascending, i);
     if (holds_output(ascending) || !any_order) return holds_output(ascending);
@@ -58,6 +56,16 @@ struct Scheme {
       }
     }
     return std::ranges::any_of(sums.back(), holds_output);
+  }
+
+  // Among many orders, one may reach whatever lies near the exact sum. Then reaching the outputs shows
+  // nothing, and their neighbours are reached too.
+  bool is_selective(const Subject& subject, const std::vector<int64_t>& sample) const {
+    const auto refused = std::ranges::count_if(sample, [&](int64_t element) {
+      return !reaches(subject, element, to_float(format, from_float(format, subject.value(element)) ^ 1),
+                      true);
+    });
+    return 8 * refused >= std::ssize(sample);
   }
 
   // Whether every output is as close to its exact sum as all those roundings allow.
@@ -111,9 +119,10 @@ std::optional<NamedFault> find_narrow_accumulation(const Trial& trial) {
           const auto reached = [&](int64_t element) {
             const float output = subject.value(element);
             return (std::isnan(output) || scheme.rounded(output) == output) &&
-                   scheme.reaches(subject, element, any_order);
+                   scheme.reaches(subject, element, output, any_order);
           };
-          if (!std::ranges::all_of(sample, reached) || !scheme.covers(subject)) continue;
+          if (!std::ranges::all_of(sample, reached)) continue;
+          if ((any_order && !scheme.is_selective(subject, sample)) || !scheme.covers(subject)) continue;
           return NamedFault{
               FaultKind::narrow_accumulation, "",
               fmt::format("{} partial sums of {} k are added in {}, in {}", count, width, name(format),

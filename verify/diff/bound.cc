@@ -101,16 +101,14 @@ class Block {
   std::vector<Expectation> row_;
 };
 
-// For a pair of which at least one is not finite.
-bool same_class(const Expectation& expected, float output) {
+// Whether Inf or NaN can come of partial sums that overflow.
+bool may_overflow_to(const Expectation& expected, float output) {
   const double exact = expected.exact;
-  if (std::isfinite(output)) return false;
-  if (expected.infinite_scale) return true;
-  if (std::isnan(exact)) return std::isnan(output);
+  if (std::isfinite(output) || std::isnan(exact)) return false;
   const bool up = exact == kInfinity || expected.overflows_up;
   const bool down = exact == -kInfinity || expected.overflows_down;
   if (std::isnan(output)) return up && down;
-  return std::isinf(exact) ? exact == output : output > 0 ? up : down;
+  return std::isfinite(exact) && (output > 0 ? up : down);
 }
 
 // From `exact` to the nearest number that the reading rounds to `output`, which is not NaN.
@@ -173,17 +171,21 @@ float ideal_output(const Reading& reading, double exact) {
 }
 
 Fit fit(const Subject& subject, const Reading& reading, const Expectation& expected, float output) {
-  constexpr Fit kMisfit{kInfinity, kInfinity};
-  const bool clamped = !std::isfinite(expected.exact) || expected.overflows_up || expected.overflows_down;
-  if (clamped && subject.source.options.fp16_ovfl && !std::isnan(output)) return {};
-  if (!std::isfinite(expected.exact) || !std::isfinite(output)) {
-    if (same_class(expected, output)) return {};
-    if (std::isnan(output) || !std::isfinite(expected.exact)) return kMisfit;
+  const double exact = expected.exact;
+  Fit found{kInfinity, kInfinity};
+  if (std::isnan(output) || !std::isfinite(exact)) {
+    if (std::isnan(output) ? std::isnan(exact) || expected.infinite_scale : output == exact) return {};
+  } else if (expected.infinite_scale && std::isfinite(output)) {
+    return found;
+  } else if (reading.rounding == subject.format || ideal_output(reading, output) == output) {
+    found.excess = excess(reading, exact, output);
+    if (expected.bound == 0 && ideal_output(reading, exact) == output) return {};
+    if (expected.bound > 0) found.share = found.excess / expected.bound;
   }
-  if (reading.rounding != subject.format && ideal_output(reading, output) != output) return kMisfit;
-  const double distance = excess(reading, expected.exact, output);
-  if (expected.bound > 0) return {distance, distance / expected.bound};
-  return {distance, ideal_output(reading, expected.exact) == output ? 0 : kInfinity};
+  if (found.fits()) return found;
+  const bool clamped = subject.source.options.fp16_ovfl && std::isfinite(output) &&
+                       (!std::isfinite(exact) || expected.overflows_up || expected.overflows_down);
+  return clamped || may_overflow_to(expected, output) ? Fit{kInfinity, 0} : found;
 }
 
 Tensor shares_of_bound(const Subject& subject, const Reading& reading) {

@@ -13,7 +13,7 @@ struct Expectation {
   double bound = 0;             // On the accumulator's error, before the output is rounded.
   bool overflows_up = false;    // In some order a partial sum passes f32's range,
   bool overflows_down = false;  // on this side.
-  bool infinite_scale = false;  // Which gives Inf or NaN, by when it is applied.
+  bool infinite_scale = false;  // Which gives NaN as well as Inf, by when it is applied.
   bool outside = false;         // It depends on memory past the end of a buffer.
 };
 
@@ -29,6 +29,7 @@ struct Fit {
   double excess = 0;  // From the exact sum to the nearest number that rounds to the output.
   double share = 0;  // The same as a share of the bound; infinite for the wrong class, or under a bound of 0.
 
+  // An output that only an overflow excuses has an infinite excess, and a share of 0.
   bool fits() const { return share <= 1; }
 };
 

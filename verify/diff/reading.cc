@@ -109,12 +109,14 @@ class RowReader {
     double largest_scale = 0;
     for (int64_t first = begin; first < end; first += operand_.scales.granule) {
       const double scale = fetch_scale(row, reading_.k_begin + first);
+      // In the place of Inf, this keeps the sign of the block's sum, and still overflows every output.
+      const double factor = std::isinf(scale) ? std::copysign(0x1p480, scale) : scale;
       const double size = std::isfinite(scale) ? std::abs(scale) : 0;
       const double least = size > 0 ? least_normal_ : 0;
       int last = CodeValue::kFar;
       for (int64_t i = first, stop = std::min(first + operand_.scales.granule, end); i < stop; ++i) {
         const CodeValue& code = table[codes[i]];
-        values[i] = code.value * scale;
+        values[i] = code.value * factor;
         magnitudes[i] = std::max(code.magnitude * size, code.magnitude > 0 ? least : 0);
         top = std::max<int>(top, code.exponent);
         last = std::min<int>(last, code.last_bit);

@@ -86,9 +86,10 @@ std::vector<int64_t> Trial::some_wrong(int64_t count) const {
 }
 
 Trial::Probe Trial::probe(int64_t element) const {
-  if (!is_wrong(element)) return {element, 0};
+  if (!is_wrong(element)) return {element, 0, 0};
   const Reading& right = subject_.right;
-  return {element, fit(subject_, right, expect(subject_, right, element), subject_.value(element)).excess};
+  const Expectation expected = expect(subject_, right, element);
+  return {element, fit(subject_, right, expected, subject_.value(element)).excess, expected.bound};
 }
 
 Trial::Screen Trial::screen(const Reading& reading) const {
@@ -106,9 +107,10 @@ Trial::Screen Trial::screen(const Reading& reading) const {
     if (!found.fits()) return expected.outside ? Screen::fails_by_outside : Screen::fails;
     if (!is_wrong(probe.element)) continue;
     ++judged;
-    closer += found.excess <= probe.excess / 2 ? 1 : 0;
+    const bool vague = std::isfinite(expected.exact) && expected.bound > probe.excess / 2 + 8 * probe.bound;
+    closer += std::isfinite(found.excess) && found.excess <= probe.excess / 2 && !vague ? 1 : 0;
   }
-  // Just getting under the bound is no explanation: the reading must take away most of the error.
+  // It is no explanation to get just under the bound, or to widen it: most of the error must go.
   return 2 * closer >= judged && (unjudged == 0 || judged > 0) ? Screen::fits : Screen::fails;
 }
 

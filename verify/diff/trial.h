@@ -32,7 +32,8 @@ class Trial {
  private:
   struct Probe {
     int64_t element;
-    double excess;  // Under the right reading; 0 if it fits there.
+    double excess;  // These two are the right reading's, for a wrong output.
+    double bound;
   };
   enum class Screen : uint8_t { fits, fails, fails_by_outside };
 
