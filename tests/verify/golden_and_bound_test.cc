@@ -83,6 +83,14 @@ TEST_CASE("every unit stays within the bound, in any order of k") {
   }
 }
 
+TEST_CASE("so does gfx942's fp8 unit, with its scales in software") {
+  Random random(0);
+  for (const char* pattern : {"varied", "cancellation", "zero-blocks", "nans"}) {
+    const Case source = golden_case({{"shape", "9x24x288"}, {"pattern", pattern}, {"target", "gfx942-fp8"}, {"a_format", "e4m3fnuz"}, {"b_format", "e5m2fnuz"}});
+    CHECK(diff(source, dot(shuffled(random, source.inputs), source.options)).verdict == Verdict::within_bound);
+  }
+}
+
 TEST_CASE("the scaled MFMA can use nearly all of the bound") {
   // In each group of 8, 256 * 256 sets the unit 8, below which 7 products of 1.875 * 3.75 are cut to nothing.
   std::vector<uint32_t> a(kBlock, from_float(Format::e4m3, 1.875F));

@@ -11,6 +11,8 @@ namespace {
 // Every order is tried for up to this many parts; for more, only the ascending one.
 constexpr size_t kMaxUnordered = 8;
 constexpr int64_t kSample = 256;
+// With this many of the outputs' neighbours out of reach, noise has about e^-5 of a chance to be all within it.
+constexpr int64_t kLeastRefused = 5;
 
 // Part `index` of K, in parts of `width`. The first has acc and the bias.
 Reading part_of(const Subject& subject, int64_t width, int64_t index) {
@@ -65,7 +67,7 @@ struct Scheme {
       return !reaches(subject, element, to_float(format, from_float(format, subject.value(element)) ^ 1),
                       true);
     });
-    return 8 * refused >= std::ssize(sample);
+    return refused >= kLeastRefused;
   }
 
   // Whether every output is as close to its exact sum as all those roundings allow.

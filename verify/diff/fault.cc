@@ -188,7 +188,8 @@ Census::Census(const ScaledTensor& operand) {
 
 Catalogue::Catalogue(const Subject& subject)
     : subject_(subject), census_{Census(subject.operand(0)), Census(subject.operand(1))} {
-  add_scale_faults(*this);
+  add_scale_place_faults(*this);
+add_scale_value_faults(*this);
   add_code_faults(*this);
   add_gains(*this);
   add_k_ranges(*this);

@@ -82,7 +82,8 @@ class Catalogue {
   std::vector<Fault> faults_;
 };
 
-void add_scale_faults(Catalogue& catalogue);
+void add_scale_place_faults(Catalogue& catalogue);
+void add_scale_value_faults(Catalogue& catalogue);
 void add_code_faults(Catalogue& catalogue);
 
 inline std::string operand_name(int side) { return side == 0 ? "a" : "b"; }
