@@ -86,8 +86,13 @@ TEST_CASE("every unit stays within the bound, in any order of k") {
 TEST_CASE("so does gfx942's fp8 unit, with its scales in software") {
   Random random(0);
   for (const char* pattern : {"varied", "cancellation", "zero-blocks", "nans"}) {
-    const Case source = golden_case({{"shape", "9x24x288"}, {"pattern", pattern}, {"target", "gfx942-fp8"}, {"a_format", "e4m3fnuz"}, {"b_format", "e5m2fnuz"}});
-    CHECK(diff(source, dot(shuffled(random, source.inputs), source.options)).verdict == Verdict::within_bound);
+    const Case source = golden_case({{"shape", "9x24x288"},
+                                     {"pattern", pattern},
+                                     {"target", "gfx942-fp8"},
+                                     {"a_format", "e4m3fnuz"},
+                                     {"b_format", "e5m2fnuz"}});
+    CHECK(diff(source, dot(shuffled(random, source.inputs), source.options)).verdict ==
+          Verdict::within_bound);
   }
 }
 

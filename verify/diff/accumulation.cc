@@ -11,7 +11,8 @@ namespace {
 // Every order is tried for up to this many parts; for more, only the ascending one.
 constexpr size_t kMaxUnordered = 8;
 constexpr int64_t kSample = 256;
-// With this many of the outputs' neighbours out of reach, noise has about e^-5 of a chance to be all within it.
+// With this many of the outputs' neighbours out of reach, noise has about e^-5 of a chance to be all within
+// it.
 constexpr int64_t kLeastRefused = 5;
 
 // Part `index` of K, in parts of `width`. The first has acc and the bias.

@@ -171,10 +171,11 @@ std::optional<std::string> why_hidden(const Subject& correct, const Fault& fault
 std::vector<Explanation> explain(Catalogue catalogue, Trial& trial) {
   add_suggested_faults(catalogue, trial);
   Suspects faults;
-  for (const Fault& fault : catalogue.faults()) {
-    if (fault.inert.empty()) faults.push_back(&fault);
+  for (const bool rare : {false, true}) {
+    for (const Fault& fault : catalogue.faults()) {
+      if (fault.inert.empty() && (fault.rarity == Rarity::rare) == rare) faults.push_back(&fault);
+    }
   }
-  std::ranges::stable_partition(faults, [](const Fault* fault) { return fault->rarity != Rarity::rare; });
   // A fault may come on top of the rounding that a right kernel does when it dequantizes.
   const std::vector<Variant> variants = widened_variants(trial.subject());
   Search search(trial);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 namespace mxref {
 namespace {
@@ -189,14 +190,17 @@ Census::Census(const ScaledTensor& operand) {
 Catalogue::Catalogue(const Subject& subject)
     : subject_(subject), census_{Census(subject.operand(0)), Census(subject.operand(1))} {
   add_scale_place_faults(*this);
-add_scale_value_faults(*this);
+  add_scale_value_faults(*this);
   add_code_faults(*this);
   add_gains(*this);
   add_k_ranges(*this);
   add_padding_reads(*this);
   add_stale_inputs(*this);
   add_output_faults(*this);
-  std::ranges::stable_sort(faults_, {}, [](const Fault& fault) { return fault.name.kind; });
+  std::multimap<FaultKind, Fault> by_kind;
+  for (Fault& fault : faults_) by_kind.emplace(fault.name.kind, std::move(fault));
+  faults_.clear();
+  for (auto& [kind, fault] : by_kind) add(std::move(fault));
 }
 
 void Catalogue::add_for_operands(FaultKind kind, const std::string& detail, uint32_t parts, Rarity rarity,

@@ -69,11 +69,14 @@ Trial::Trial(const Subject& subject, const Tensor& shares)
     if (is_wrong(i)) wrong_.push_back(i);
   }
   std::erase_if(worst_, [&](int64_t element) { return !is_wrong(element); });
-  for (const int64_t element : some_wrong(24)) probes_.push_back(probe(element));
-  for (const int64_t element : scatter(subject.size(), 16)) probes_.push_back(probe(element));
+  std::vector<int64_t> elements = some_wrong(24);
+  for (const int64_t element : scatter(subject.size(), 16)) elements.push_back(element);
   // A NaN fits too many readings to refute them early.
-  std::ranges::stable_partition(probes_,
-                                [&](const Probe& p) { return std::isfinite(subject.value(p.element)); });
+  for (const bool finite : {true, false}) {
+    for (const int64_t element : elements) {
+      if (std::isfinite(subject.value(element)) == finite) probes_.push_back(probe(element));
+    }
+  }
 }
 
 std::vector<int64_t> Trial::some_wrong(int64_t count) const {
