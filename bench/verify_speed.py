@@ -1,6 +1,6 @@
 """Times golden, diff and scan as whole processes, beside the check that PyTorch users write.
 
-python bench/verify_speed.py build/mxref
+python bench/verify_speed.py build/mxref [SHAPE ...]      (needs torch and GNU time)
 """
 
 import os
@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 SHAPES = ["192x5120x576", "1x5120x576", "7x333x1120", "1x8192x8192", "1024x5120x2304"]
 
 
-def best_seconds(work: Callable[[], object], repeats: int = 3) -> float:
+def best_seconds(work: Callable[[], object], repeats: int = 5) -> float:
     times = []
     for _ in range(repeats):
         start = time.perf_counter()
@@ -63,7 +63,7 @@ def time_diffs(folder: Path, shape: str) -> None:
     for says, tensor in outputs.items():
         save_file({"out": tensor}, out)
         row[says] = best_seconds(
-            partial(mxref, "diff", path, out, says=says), 1 if tensor.numel() > 1e6 else 2
+            partial(mxref, "diff", path, out, says=says), 1 if tensor.numel() > 1e6 else 3
         )
     print(f"{shape:<16}" + "  ".join(f"{name} {seconds:.3f}" for name, seconds in row.items()), flush=True)
 

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <map>
 
+#include "reference/dequantize.h"
 #include "reference/parallel.h"
 #include "verify/diff/solve.h"
 
@@ -15,7 +16,7 @@ constexpr int kMaxOfAKind = 4;
 // Among thousands of pairs, one would rearrange fewer scales than this to fit by chance.
 constexpr int64_t kLeastScalesForPairs = 12;
 // A blind spot that the inputs do not make plain costs a replay. Past this many products, a sample has to do.
-constexpr int64_t kMaxBlindReplay = int64_t{1} << 27;
+constexpr int64_t kMaxBlindReplay = int64_t{1} << 25;
 constexpr int64_t kBlindSample = 128;
 
 using Suspects = std::vector<const Fault*>;
@@ -137,29 +138,38 @@ void try_solved(Search& search, const Trial& trial) {
   }
 }
 
-// Why the fault would leave `correct`, a correct output, within the bound; nothing if it would show.
-std::optional<std::string> why_hidden(const Subject& correct, const Fault& fault) {
-  if (!fault.inert.empty()) return fault.inert;
-  Reading reading = correct.right;
-  fault.apply(reading);
-  const auto passes = [&](int64_t element, const Expectation& faulty) {
-    return fit(correct, reading, faulty, correct.value(element)).fits();
-  };
-  for (const int64_t element : scatter(correct.size(), kBlindSample)) {
-    if (!passes(element, expect(correct, reading, element))) return std::nullopt;
+// A correct output: some of its elements, and all of it if the case is small.
+struct Correct {
+  explicit Correct(const Subject& subject) {
+    for (const int64_t element : scatter(subject.size(), kBlindSample)) {
+      sample.emplace_back(element, ideal_output(subject.right, expect(subject, subject.right, element).exact));
+    }
+    // Decoding an operand costs about as much as 32 more rows of the other.
+    if ((subject.size() / subject.cols() + 32) * (subject.cols() + 32) > kMaxBlindReplay / subject.k_count()) return;
+    whole = cast(dot(subject.source.inputs, {Target::exact, subject.format, subject.source.options.scale_decode}), Format::f32);
   }
-  // Decoding an operand costs about as much as 32 more rows of the other.
-  const int64_t work = (correct.size() / correct.cols() + 32) * (correct.cols() + 32);
-  if (work > kMaxBlindReplay / correct.k_count()) {
-    const bool in_few_rows =
-        fault.name.kind == FaultKind::special_code || fault.name.kind == FaultKind::scale_decode;
+
+  std::vector<std::pair<int64_t, float>> sample;
+  std::optional<Tensor> whole;
+};
+
+// Why a correct output would also fit the fault; nothing if the fault would show.
+std::optional<std::string> why_hidden(const Subject& subject, const Correct& correct, const Fault& fault) {
+  if (!fault.inert.empty()) return fault.inert;
+  Reading reading = subject.right;
+  fault.apply(reading);
+  for (const auto& [element, output] : correct.sample) {
+    if (!fit(subject, reading, expect(subject, reading, element), output).fits()) return std::nullopt;
+  }
+  if (!correct.whole) {
+    const bool in_few_rows = fault.name.kind == FaultKind::special_code || fault.name.kind == FaultKind::scale_decode;
     if (in_few_rows) return std::nullopt;
-    return fmt::format("it would move none of {} sampled outputs past the bound", kBlindSample);
+    return fmt::format("it would move none of {} sampled outputs past the bound", correct.sample.size());
   }
   std::atomic<bool> hidden = true;
-  expect_all(correct, reading, [&](int64_t element, std::span<const Expectation> row) {
+  expect_all(subject, reading, [&](int64_t element, std::span<const Expectation> row) {
     for (const Expectation& faulty : row) {
-      if (!passes(element++, faulty)) hidden = false;
+      if (!fit(subject, reading, faulty, correct.whole->view<float>()[element++]).fits()) hidden = false;
     }
     return hidden.load();
   });
@@ -192,14 +202,12 @@ std::vector<Explanation> explain(Catalogue catalogue, Trial& trial) {
 }
 
 std::vector<BlindSpot> blind_spots(const Catalogue& catalogue) {
-  const Subject& given = catalogue.subject();
-  const Subject correct(given.source, dot(given.source.inputs,
-                                          {Target::exact, given.format, given.source.options.scale_decode}));
+  const Correct correct(catalogue.subject());
   std::map<std::pair<FaultKind, std::string>, std::optional<std::string>> reasons;
   for (const Fault& fault : catalogue.faults()) {
     if (fault.rarity != Rarity::typical) continue;
     const auto [entry, first] = reasons.try_emplace({fault.name.kind, fault.name.operand});
-    if (first || entry->second) entry->second = why_hidden(correct, fault);
+    if (first || entry->second) entry->second = why_hidden(catalogue.subject(), correct, fault);
   }
   std::vector<BlindSpot> spots;
   for (const auto& [fault, reason] : reasons) {

@@ -214,8 +214,12 @@ std::vector<Fault> likely_k_ranges(const Trial& trial, const Reading& reading) {
     for (size_t i = 0; i < std::min(count, found.size()); ++i)
       faults.push_back(k_range_fault({found[i].run}, Rarity::rare));
   };
-  const auto closest = [](const Candidate& c) { return std::tuple(c.miss, c.run.begin, c.run.end, c.run.times); };
-  std::ranges::sort(found, {}, [&](const Candidate& c) { return std::pair(-std::gcd(c.run.begin | c.run.end, kBlock), closest(c)); });
+  const auto closest = [](const Candidate& c) {
+    return std::tuple(c.miss, c.run.begin, c.run.end, c.run.times);
+  };
+  std::ranges::sort(found, {}, [&](const Candidate& c) {
+    return std::pair(-std::gcd(c.run.begin | c.run.end, kBlock), closest(c));
+  });
   take(4);
   std::ranges::sort(found, {}, closest);
   take(4);
