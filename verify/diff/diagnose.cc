@@ -142,11 +142,15 @@ void try_solved(Search& search, const Trial& trial) {
 struct Correct {
   explicit Correct(const Subject& subject) {
     for (const int64_t element : scatter(subject.size(), kBlindSample)) {
-      sample.emplace_back(element, ideal_output(subject.right, expect(subject, subject.right, element).exact));
+      sample.emplace_back(element,
+                          ideal_output(subject.right, expect(subject, subject.right, element).exact));
     }
     // Decoding an operand costs about as much as 32 more rows of the other.
-    if ((subject.size() / subject.cols() + 32) * (subject.cols() + 32) > kMaxBlindReplay / subject.k_count()) return;
-    whole = cast(dot(subject.source.inputs, {Target::exact, subject.format, subject.source.options.scale_decode}), Format::f32);
+    if ((subject.size() / subject.cols() + 32) * (subject.cols() + 32) > kMaxBlindReplay / subject.k_count())
+      return;
+    whole =
+        cast(dot(subject.source.inputs, {Target::exact, subject.format, subject.source.options.scale_decode}),
+             Format::f32);
   }
 
   std::vector<std::pair<int64_t, float>> sample;
@@ -162,7 +166,8 @@ std::optional<std::string> why_hidden(const Subject& subject, const Correct& cor
     if (!fit(subject, reading, expect(subject, reading, element), output).fits()) return std::nullopt;
   }
   if (!correct.whole) {
-    const bool in_few_rows = fault.name.kind == FaultKind::special_code || fault.name.kind == FaultKind::scale_decode;
+    const bool in_few_rows =
+        fault.name.kind == FaultKind::special_code || fault.name.kind == FaultKind::scale_decode;
     if (in_few_rows) return std::nullopt;
     return fmt::format("it would move none of {} sampled outputs past the bound", correct.sample.size());
   }
