@@ -71,8 +71,10 @@ struct Scheme {
     return refused >= kLeastRefused;
   }
 
-  // Whether every output is as close to its exact sum as all those roundings allow.
-  bool covers(const Subject& subject) const {
+  // Whether every output is as close to its exact sum as all those roundings allow. Where that sum is not
+  // finite, they change nothing, so the output must be right as it is.
+  bool covers(const Trial& trial) const {
+    const Subject& subject = trial.subject();
     const int64_t count = ceil_div(subject.k_count(), width);
     std::vector<double> sums(subject.size());
     std::vector<double> slack(subject.size());
@@ -89,7 +91,7 @@ struct Scheme {
     }
     for (int64_t i = 0; i < subject.size(); ++i) {
       const float output = subject.value(i);
-      if (std::isfinite(sums[i]) ? !(std::abs(output - sums[i]) <= slack[i]) : std::isfinite(output))
+      if (std::isfinite(sums[i]) ? !(std::abs(output - sums[i]) <= slack[i]) : trial.is_wrong(i))
         return false;
     }
     return true;
@@ -125,7 +127,7 @@ std::optional<NamedFault> find_narrow_accumulation(const Trial& trial) {
                    scheme.reaches(subject, element, output, any_order);
           };
           if (!std::ranges::all_of(sample, reached)) continue;
-          if ((any_order && !scheme.is_selective(subject, sample)) || !scheme.covers(subject)) continue;
+          if ((any_order && !scheme.is_selective(subject, sample)) || !scheme.covers(trial)) continue;
           return NamedFault{
               FaultKind::narrow_accumulation, "",
               fmt::format("{} partial sums of {} k are added in {}, in {}", count, width, name(format),
