@@ -23,9 +23,8 @@ bool same_name(std::string_view a, std::string_view b) {
 int64_t parse_integer(std::string_view text, std::string_view what, int64_t least, int64_t most) {
   text = trimmed(text);
   int64_t value = 0;
-  const char* last = text.data() + text.size();
-  const auto [end, error] = std::from_chars(text.data(), last, value);
-  if (error != std::errc() || end != last || value < least || value > most) {
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < least || value > most) {
     fail("{} is '{}', but must be a whole number from {} to {}", what, text, least, most);
   }
   return value;

@@ -13,9 +13,10 @@ void for_each_block(int64_t rows, int64_t cols, int64_t k, BlockPlan plan,
   constexpr int64_t kLeastWorkPerThread = 1 << 20;  // Multiplications; less is not worth waking a thread for.
   constexpr int kPair = 2 * kPanel;
   const int64_t least_bytes = kPanel * plan.bytes_a_row + plan.bytes_beside;
+  const int64_t fitting_threads = kWorkingBytes / least_bytes;
   const double work = static_cast<double>(round_up(rows, kPanel)) * round_up(cols, kPanel) * k;
-  const auto threads = static_cast<int>(std::clamp<double>(
-      std::min<double>(work / kLeastWorkPerThread, kWorkingBytes / least_bytes), 1, thread_count()));
+  const auto threads = static_cast<int>(
+      std::clamp<double>(std::min<double>(work / kLeastWorkPerThread, fitting_threads), 1, thread_count()));
 
   // Equal shares of at most `most`.
   const auto share = [](int64_t length, int64_t most, int64_t step) {

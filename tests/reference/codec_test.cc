@@ -82,8 +82,8 @@ void check_quantize_against_definition(const Tensor& tensor, const QuantizeOptio
         const ScaledTensor actual = quantize(tensor, options);
         REQUIRE(first_difference(*actual.scales(), quantizer.rule().gives_f32()
                                                        ? Tensor::of(DType::f32, shape, f32_scales)
-                                                       : Tensor::of(DType::e8m0, shape, scales)) == "");
-        REQUIRE(first_difference(actual.codes(), expected) == "");
+                                                       : Tensor::of(DType::e8m0, shape, scales)) == "none");
+        REQUIRE(first_difference(actual.codes(), expected) == "none");
       },
       variant);
 }
@@ -148,7 +148,7 @@ TEST_CASE("dequantize gives the exact product rounded once, for every scale and 
                  : 1;
   }
   CHECK(wrong == 0);
-  on_each_simd_target([&] { CHECK(first_difference(dequantize(pairs, out), defined) == ""); });
+  on_each_simd_target([&] { CHECK(first_difference(dequantize(pairs, out), defined) == "none"); });
 
   // Rows without Inf and NaN take another way through the vector code.
   std::vector<uint32_t> numbers = unpack_codes(format, pairs.codes());
@@ -156,7 +156,7 @@ TEST_CASE("dequantize gives the exact product rounded once, for every scale and 
   const ScaledTensor finite(pack_codes(format, pairs.shape(), numbers), pairs.scales(),
                             {format, pairs.tile()});
   const Tensor expected = dequantize_by_definition(finite, out, ScaleDecode::ocp);
-  on_each_simd_target([&] { CHECK(first_difference(dequantize(finite, out), expected) == ""); });
+  on_each_simd_target([&] { CHECK(first_difference(dequantize(finite, out), expected) == "none"); });
 }
 
 TEST_CASE("the scale decodes and vLLM's dequantize equal what an H100 computed") {
@@ -176,7 +176,7 @@ TEST_CASE("the scale decodes and vLLM's dequantize equal what an H100 computed")
   Tensor table = recorded.at("dequant.e4m3.exp2");
   for (uint16_t& code : table.edit<uint16_t>()) code = (code & 0x7FFF) > 0x7F80 ? 0x7FC0 : code;
   CHECK(first_difference(dequantize(all_pairs(Format::e4m3, every_byte()), Format::bf16, ScaleDecode::exp2),
-                         table) == "");
+                         table) == "none");
 }
 
 TEST_CASE("dequantize equals its definition on 16-bit codes, all decodes, f32 scales and ragged tiles") {
@@ -198,8 +198,8 @@ TEST_CASE("dequantize equals its definition on 16-bit codes, all decodes, f32 sc
         i < 2 ? tensors[1 - i].format() : pick(random, {Format::bf16, Format::f16, Format::f32});
     const auto how = static_cast<ScaleDecode>(i % 4);
     const Tensor expected = dequantize_by_definition(tensors[i], out, how);
-    on_each_simd_target([&] { REQUIRE(first_difference(dequantize(tensors[i], out, how), expected) == ""); },
-                        i);
+    on_each_simd_target(
+        [&] { REQUIRE(first_difference(dequantize(tensors[i], out, how), expected) == "none"); }, i);
     CHECK(dequantize(upcast_scales(tensors[i], how), out) == expected);
   }
 }
@@ -325,7 +325,7 @@ TEST_CASE("quantizing what was dequantized loses nothing") {
   Random random(5);
   const Tensor values = dequantize(
       random_operand(random, {64, 96}, {format, Codes::uniform, DType::e8m0, 30, 220}), Format::f32);
-  CHECK(first_difference(dequantize(quantize(values, {.format = format}), Format::f32), values) == "");
+  CHECK(first_difference(dequantize(quantize(values, {.format = format}), Format::f32), values) == "none");
 }
 
 TEST_CASE("the conversion to FNUZ keeps every finite value") {

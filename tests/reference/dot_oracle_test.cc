@@ -176,8 +176,8 @@ TEST_CASE("15,000 dots recorded on an H100, bit for bit") {
   if (set.find("c")) inputs.acc = set.at("c").reinterpreted(DType::f32, {5000, 1, 1});
   const DotOptions options{.target = format == Format::bf16 ? Target::sm90_bf16 : Target::sm90_fp8};
   const Tensor expected = set.at("d").reinterpreted(DType::f32, {5000, 1, 1});
-  CHECK(first_difference(dot(inputs, options), expected) == "");
-  CHECK(first_difference(dot_by_definition(inputs, options), expected) == "");
+  CHECK(first_difference(dot(inputs, options), expected) == "none");
+  CHECK(first_difference(dot_by_definition(inputs, options), expected) == "none");
 }
 
 TEST_CASE("every output that Triton gave on an H100, bit for bit") {
@@ -190,9 +190,9 @@ TEST_CASE("every output that Triton gave on an H100, bit for bit") {
     Case recorded = read_case(entry.path().string(), {{"scale_decode", "flush"}});
     if (!recorded.stored.metadata.contains("target"))
       recorded.options.target = file.starts_with("dot-e4m3") ? Target::sm90_fp8 : Target::sm90_bf16;
-    CHECK(first_difference(dot_by_definition(recorded.inputs, recorded.options), *recorded.out) == "");
+    CHECK(first_difference(dot_by_definition(recorded.inputs, recorded.options), *recorded.out) == "none");
     on_each_simd_target(
-        [&] { CHECK(first_difference(dot(recorded.inputs, recorded.options), *recorded.out) == ""); });
+        [&] { CHECK(first_difference(dot(recorded.inputs, recorded.options), *recorded.out) == "none"); });
   }
   CHECK(files >= 21);
 }
@@ -300,7 +300,8 @@ TEST_CASE("128-wide scales are applied in software, alike as e8m0 and upcast to 
           group.view<float>()[i] * a.matrix().scale(i / 200, k, {}) * b.matrix().scale(i % 200, k, {});
     }
   }
-  CHECK(first_difference(dot({a, b}, {.target = target}), Tensor::of(DType::f32, {3, 200}, expected)) == "");
+  CHECK(first_difference(dot({a, b}, {.target = target}), Tensor::of(DType::f32, {3, 200}, expected)) ==
+        "none");
   CHECK(dot({a, upcast_scales(b)}, {.target = target}) == dot({a, b}, {.target = target}));
 }
 

@@ -56,7 +56,7 @@ std::string described(const DotInputs& in, const DotOptions& options) {
 void check_against_definition(const DotInputs& inputs, const DotOptions& options, int variant) {
   INFO(described(inputs, options));
   const Tensor expected = dot_by_definition(inputs, options);
-  on_each_simd_target([&] { REQUIRE(first_difference(dot(inputs, options), expected) == ""); }, variant);
+  on_each_simd_target([&] { REQUIRE(first_difference(dot(inputs, options), expected) == "none"); }, variant);
 }
 
 TEST_CASE("dot equals its definition for random formats, scales, options and ragged sizes") {

@@ -95,7 +95,7 @@ std::string first_difference(const Tensor& actual, const Tensor& expected) {
     return fmt::format("{} {}, not {} {}", name(actual.dtype()), to_string(actual.shape()),
                        name(expected.dtype()), to_string(expected.shape()));
   }
-  if (actual == expected) return "";
+  if (actual == expected) return "none";
   const int64_t size = size_of(actual.dtype());
   const auto bytes = actual.view();
   const int64_t index = (std::ranges::mismatch(bytes, expected.view()).in1 - bytes.begin()) / size;

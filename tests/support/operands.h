@@ -31,7 +31,7 @@ void make_cancel(Random& random, DotInputs& inputs);
 Tensor pack_codes(Format format, Shape shape, const std::vector<uint32_t>& codes);
 std::vector<uint32_t> unpack_codes(Format format, const Tensor& tensor);
 
-// Where two tensors first differ, in words; empty if they are equal.
+// Where two tensors first differ, in words; "none" if they are equal.
 std::string first_difference(const Tensor& actual, const Tensor& expected);
 
 template <class T>
