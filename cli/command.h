@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "device/kind.h"
 #include "reference/spelling.h"
 
 namespace mxref::cli {
@@ -36,6 +37,11 @@ class Command {
  private:
   CLI::App* app_;
 };
+
+// What a report adds to say that a GPU did the work.
+inline std::string computed_on(DeviceKind device) {
+  return device == DeviceKind::cpu ? "" : fmt::format(", computed on {}", name(device));
+}
 
 void add_tensor_commands(CLI::App& program);
 void add_verify_commands(CLI::App& program);

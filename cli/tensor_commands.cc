@@ -41,8 +41,7 @@ Status write_and_report(const std::string& path, const TensorSet& set, bool json
     return Status::fine;
   }
   constexpr size_t kListed = 12;
-  fmt::print("wrote {}{}\n", printable(path),
-             device == DeviceKind::cpu ? "" : fmt::format(", computed on {}", name(device)));
+  fmt::print("wrote {}{}\n", printable(path), computed_on(device));
   size_t listed = 0;
   for (const auto& [tensor, value] : set.tensors) {
     if (listed++ == kListed) break;

@@ -2,6 +2,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "device/dot.h"
 #include "reference/files/safetensors.h"
 #include "reference/files/source.h"
 #include "verify/audit.h"
@@ -30,23 +31,34 @@ void print(const Report& report, bool json) {
   fmt::print("{}", json ? to_text(to_json(report)) : to_text(report));
 }
 
+DeviceKind golden_device(const Arguments& arguments, const Metadata& settings) {
+  return dot_device(parse<DeviceKind>(arguments.device), dot_options(settings).target);
+}
+
 void write_suite(const Arguments& arguments, bool json) {
   const Model model = load_model(arguments.model);
   const auto specs = model_goldens(model, arguments.settings);
-  const Json manifest =
-      write_goldens(arguments.output, model.name, specs, parse<DeviceKind>(arguments.device));
+  const DeviceKind device = golden_device(arguments, arguments.settings);
+  const Json manifest = write_goldens(arguments.output, model.name, specs, device);
   if (json) return fmt::print("{}", to_text(manifest));
-  fmt::print("wrote {} goldens and manifest.json to {}\n", specs.size(), printable(arguments.output));
+  fmt::print("wrote {} goldens and manifest.json to {}{}\n", specs.size(), printable(arguments.output),
+             computed_on(device));
   for (const GoldenSpec& spec : specs) fmt::print("  {:<28} {}\n", spec.role, describe_golden(spec.settings));
 }
 
 void write_golden(const Arguments& arguments, bool json) {
   Metadata settings = arguments.settings;
   if (!arguments.input.empty()) settings.merge(read_case(arguments.input).stored.metadata);
-  const TensorSet golden = make_golden(settings, parse<DeviceKind>(arguments.device));
+  const DeviceKind device = golden_device(arguments, settings);
+  const TensorSet golden = make_golden(settings, device);
   write_tensors(arguments.output, golden);
-  if (json) return fmt::print("{}", to_text(Json{{"file", arguments.output}, {"settings", golden.metadata}}));
-  fmt::print("wrote {}: {}\n", printable(arguments.output), describe_golden(golden.metadata));
+  if (json) {
+    return fmt::print(
+        "{}",
+        to_text(Json{{"file", arguments.output}, {"device", name(device)}, {"settings", golden.metadata}}));
+  }
+  fmt::print("wrote {}: {}{}\n", printable(arguments.output), describe_golden(golden.metadata),
+             computed_on(device));
 }
 
 void add_golden(CLI::App& program) {

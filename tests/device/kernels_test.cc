@@ -18,9 +18,7 @@ using test::random_operand;
 constexpr test::OperandSpec kPlain = {.format = Format::bf16, .least_scale = 1, .most_scale = 0};
 
 void require_same(const Tensor& actual, const Tensor& expected) {
-  const std::string difference = test::first_difference(actual, expected);
-  INFO(difference);
-  REQUIRE(difference.empty());
+  REQUIRE(test::first_difference(actual, expected) == "none");
 }
 
 Codes any_codes(Random& random) {
