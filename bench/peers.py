@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 THREADS = 2
@@ -30,7 +31,7 @@ Call = Callable[[], Any]
 @dataclass
 class Row:
     ours: Call
-    peers: dict[str, Call]
+    peers: dict[str, list[Call]]  # The fastest of each list counts.
     agrees: Callable[[], bool]
 
 
@@ -90,8 +91,8 @@ def dequantize_row(rows: int, cols: int) -> Row:
     return Row(
         lambda: mxref.dequantize(codes, scales),
         {
-            "torch.compile": lambda: compiled_dequantize(codes, scales, torch.bfloat16),
-            "a plain copy": source.clone,
+            "torch.compile": [lambda: compiled_dequantize(codes, scales, torch.bfloat16)],
+            "a plain copy": [source.clone],
         },
         lambda: same_bits(
             mxref.dequantize(codes, scales), compiled_dequantize(codes, scales, torch.bfloat16)
@@ -103,7 +104,7 @@ def quantize_row(rows: int, cols: int) -> Row:
     x = torch.randn(rows, cols, dtype=torch.bfloat16)
     return Row(
         lambda: mxref.quantize(x),
-        {"torch.compile": lambda: compiled_quantize(x)},
+        {"torch.compile": [lambda: compiled_quantize(x)]},
         lambda: all(map(same_bits, mxref.quantize(x), compiled_quantize(x))),
     )
 
@@ -114,14 +115,13 @@ def dot_row(target: str, m: int, n: int, k: int) -> Row:
     x, w = (torch_dequantize(*side, torch.float64) for side in (a, b))
 
     # The two libraries bring different BLAS builds, and either may be the faster.
-    products: dict[str, Callable[[torch.Tensor, torch.Tensor], Any]] = {
-        "torch": lambda x, w: x @ w.T,
-        "NumPy": lambda x, w: np.matmul(x.numpy(), w.numpy().T),
-    }
-    product = list(products.values())[np.argmin(medians_ms([partial(p, x, w) for p in products.values()], 1))]
+    products: list[Callable[[torch.Tensor, torch.Tensor], Any]] = [
+        lambda x, w: x @ w.T,
+        lambda x, w: np.matmul(x.numpy(), w.numpy().T),
+    ]
 
-    def after(dequantize: Callable[..., torch.Tensor]) -> Call:
-        return lambda: product(dequantize(*a, torch.float64), dequantize(*b, torch.float64))
+    def after(dequantize: Callable[..., torch.Tensor]) -> list[Call]:
+        return [lambda p=p: p(dequantize(*a, torch.float64), dequantize(*b, torch.float64)) for p in products]
 
     def ours() -> Any:
         return mxref.dot(*a, *b, target=target)
@@ -132,7 +132,7 @@ def dot_row(target: str, m: int, n: int, k: int) -> Row:
             return same_bits(ours(), expected)
         return bool((ours() - expected).norm() < 1e-3 * expected.norm())
 
-    peers: dict[str, Call] = {"f64 BLAS alone": lambda: product(x, w)}
+    peers: dict[str, list[Call]] = {"f64 BLAS alone": [partial(p, x, w) for p in products]}
     if target == "exact":
         peers = {"compiled dequantize + f64": after(compiled_dequantize)}
     elif m < 64:
@@ -163,10 +163,11 @@ def main(words: list[str]) -> int:
         if words and not any(word in label for word in words):
             continue
         row = make()
-        ours, *theirs = medians_ms([row.ours, *row.peers.values()])
+        ours, *theirs = medians_ms([row.ours, *chain(*row.peers.values())])
         agrees = row.agrees()
         disagreements += not agrees
-        for peer, ms in zip(row.peers, theirs, strict=True):
+        for peer, calls in row.peers.items():
+            ms = min(theirs.pop(0) for _ in calls)
             note = "" if agrees else "  THE OUTPUTS DIFFER"
             print(f"{label:30}{ours:10.3f}{ms:10.3f}{ms / ours:7.2f}x  {peer}{note}", flush=True)
     return int(disagreements > 0)

@@ -108,6 +108,7 @@ void run() {
     const Data data = target == Target::gfx942_fp8 ? Data{"e4m3fnuz", Format::e4m3fnuz} : Data{"e4m3"};
     for (const int64_t m : {1, 8, 256}) time_dot(target, m, 5120, 2304, data);
   }
+  for (const int64_t m : {1, 4096}) time_dot(Target::exact, m, 5120, 576, {"e4m3"});
   const Data corners[] = {
       {"e2m1", Format::e2m1},
       {"e5m2", Format::e5m2},

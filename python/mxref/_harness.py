@@ -119,7 +119,7 @@ def check(
         if any(bits.shape == earlier.shape and (bits == earlier).all() for earlier, _ in judged):
             continue
         a, a_scale, b, b_scale = map(tensors.get, INPUTS)
-        report = diff(out, a, a_scale, b, b_scale, **addends, **options)
+        report = diff(out, a, a_scale, b, b_scale, blind_spots=False, **addends, **options)
         history = "; the first run was right, so it reads beyond an array or has a race" if judged else ""
         if report["verdict"] == "mismatch":
             raise Mismatch(f"{place}{history}\n{report}", report)

@@ -42,6 +42,7 @@ def diff(
     acc: Array | None = None,
     bias: Array | None = None,
     nan_bits: bool | None = None,
+    blind_spots: bool | None = None,
     html: Path | None = None,
     **options: Unpack[CaseOptions],
 ) -> Report:
@@ -51,7 +52,12 @@ def diff(
     page to write.
     """
     arrays = {"out": out, "a": a, "a_scale": a_scale, "b": b, "b_scale": b_scale, "acc": acc, "bias": bias}
-    return Report(*_core.diff(arrays, checked(options, CASE_KEYS) | {"nan_bits": nan_bits, "html": html}))
+    return Report(
+        *_core.diff(
+            arrays,
+            checked(options, CASE_KEYS) | {"nan_bits": nan_bits, "blind_spots": blind_spots, "html": html},
+        )
+    )
 
 
 def assert_matches(
@@ -66,9 +72,11 @@ def assert_matches(
     nan_bits: bool | None = None,
     **options: Unpack[CaseOptions],
 ) -> Report:
-    """Do as `diff`, and raise `Mismatch` with the diagnosis if `out` is wrong."""
+    """Do as `diff` without its list of blind spots, and raise `Mismatch` with the diagnosis if `out` is wrong."""
     __tracebackhide__ = True
-    report = diff(out, a, a_scale, b, b_scale, acc=acc, bias=bias, nan_bits=nan_bits, **options)
+    report = diff(
+        out, a, a_scale, b, b_scale, acc=acc, bias=bias, nan_bits=nan_bits, blind_spots=False, **options
+    )
     if report["verdict"] == "mismatch":
         raise Mismatch(str(report), report)
     return report

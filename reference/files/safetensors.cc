@@ -121,8 +121,9 @@ void write_safetensors(const std::filesystem::path& path, const TensorSet& set) 
   std::vector<const std::pair<const std::string, Tensor>*> order;
   order.reserve(set.tensors.size());
   for (const auto& item : set.tensors) order.push_back(&item);
-  std::ranges::stable_sort(order, std::greater(),
-                           [](const auto* item) { return size_of(item->second.dtype()); });
+  std::ranges::sort(order, {}, [](const auto* item) {
+    return std::pair(-size_of(item->second.dtype()), std::string_view(item->first));
+  });
 
   Json::object_t header;
   header.reserve(order.size() + 1);

@@ -44,7 +44,10 @@ class Worker : public simd::BlockWorker {
     const int64_t blocks = problem_.a().cols / kBlock;
     const ExactPanel& last = b_[b_panels - 1];
     const bool by_integers = a.has_integers() && b_[0].has_integers() && last.has_integers();
-    TileSums sums[2] = {};
+    TileSums sums[2];
+    for (int p = 0; p < 2; ++p) sums[p].clear();
+    for (int row = 0; row < rows; ++row)
+      problem_.prefetch_output(first_row + row, first_col, b_panels * kPanel);
     if (by_integers) add_integer_sums(a.integers(), rows, b_[0].integers(), last.integers(), blocks, sums);
     for (int p = 0; p < b_panels; ++p) {
       int64_t roundings = blocks + 4;
@@ -52,7 +55,7 @@ class Worker : public simd::BlockWorker {
         add_residual_sums(a, rows, b_[p], sums[p]);
         roundings += a.most_residuals() + 2 * b_[p].most_residuals();
       } else {
-        add_double_sums(a.doubles(), rows, b_[p].doubles(), blocks * kBlock, sums[p]);
+        add_double_sums(a.as_doubles(), rows, b_[p].as_doubles(), blocks * kBlock, sums[p]);
         roundings += kBlock;
       }
       finisher_.finish(a, first_row, b_[p], first_col + p * kPanel, sums[p], roundings);

@@ -50,6 +50,10 @@ class TileFinisher {
     first_row_ = first_row;
     first_col_ = first_col;
     rows_ = static_cast<int>(std::min<int64_t>(kPanel, oriented_.a().rows - first_row));
+    if (a.norm_in_units() * b.norm_in_units() < kExactRange && !oriented_.has_acc() &&
+        !oriented_.has_bias()) {
+      return write_exact(sums);
+    }
     const uint32_t lanes = (1U << std::min<int64_t>(kPanel, oriented_.b().rows - first_col)) - 1;
     std::fill_n(open_, rows_, lanes);
 
@@ -62,7 +66,7 @@ class TileFinisher {
       }
     }
     if (!decide(a, b, sums, magnitudes, roundings)) {
-      magnitudes = {};
+      magnitudes.clear();
       add_double_sums(a.block_norms(), rows_, b.block_norms(), blocks_, magnitudes);
       if (!decide(a, b, sums, magnitudes, roundings)) decide_the_rest(a, b);
     }
@@ -70,12 +74,23 @@ class TileFinisher {
   }
 
  private:
+  // Whole multiples of a unit that stay below 2^53 units are never rounded.
+  static constexpr double kExactRange = 0x1.Fp52;
+
+  MXREF_FLATTEN void write_exact(const TileSums& sums) {
+    for (int row = 0; row < rows_; ++row) {
+      for (int lane = 0; lane < kPanel; lane += kLanes) {
+        store(rounder_.code(rounder_.value(load_wide(&sums.row[row][lane]))), codes_[row], lane);
+      }
+      oriented_.write(first_row_ + row, first_col_, codes_[row]);
+    }
+  }
+
   // Sets the codes of the open outputs that the error bound decides. Gives whether none is left.
   MXREF_FLATTEN bool decide(const ExactPanel& a, const ExactPanel& b, const TileSums& sums,
                             const TileSums& magnitudes, int64_t roundings) {
     const VF64 relative_error = doubles(static_cast<double>(roundings) * 0x1.01p-53);
-    // Whole multiples of a unit that stay below 2^53 units are never rounded.
-    const double exact_range = a.has_binary_scales() && b.has_binary_scales() ? 0x1.Fp52 : 0;
+    const double exact_range = a.has_binary_scales() && b.has_binary_scales() ? kExactRange : 0;
     uint32_t any_open = 0;
     for (int row = 0; row < rows_; ++row) {
       if (open_[row] == 0) continue;

@@ -51,6 +51,7 @@ class ExactPanel {
     has_doubles_ = false;
     has_integers_ = has_binary_scales_ = true;
     residuals_.clear();
+    rows_with_residuals_ = most_residuals_ = 0;
     std::ranges::fill(norms_.lane, 0);
     std::ranges::fill(least_units_.lane, INFINITY);
     std::ranges::fill(residual_counts_.lane, 0);
@@ -69,7 +70,14 @@ class ExactPanel {
       for (int i = 0; i < count; ++i) collect_residuals(first + i, values[i], ranges[i]);
       has_integers_ = std::ssize(residuals_) <= matrix_.cols / 2;
     }
-    for (double& norm : norms_.lane) norm = std::sqrt(norm);
+    VF64 widest = doubles(has_binary_scales_ ? 0 : INFINITY);
+    for (int lane = 0; lane < kPanel; lane += kHalfLanes) {
+      const VF64 norm = hn::Sqrt(load(norms_, lane));
+      const VF64 in_units = hn::Div(norm, load(least_units_, lane));
+      store(norm, norms_, lane);
+      widest = hn::Max(widest, hn::IfThenElse(hn::IsNaN(in_units), doubles(INFINITY), in_units));
+    }
+    norm_in_units_ = hn::GetLane(hn::MaxOfLanes(kF64, widest));
   }
 
   // False if there is an Inf, a NaN, an extreme bf16, or so many residuals that doubles are faster.
@@ -86,10 +94,11 @@ class ExactPanel {
     for (const Residual& residual : residuals_) ++first_residuals_[residual.k + 1];
     std::partial_sum(first_residuals_.begin(), first_residuals_.end(), first_residuals_.begin());
   }
-  int most_residuals() const { return std::ranges::max(residual_counts_.lane); }
+  uint32_t rows_with_residuals() const { return rows_with_residuals_; }
+  int most_residuals() const { return most_residuals_; }  // In one row.
 
   // Scaled elements, which a double holds exactly.
-  const PerRow<double>* doubles() {
+  const PerRow<double>* as_doubles() {
     if (!std::exchange(has_doubles_, true)) make_doubles();
     return doubles_.get();
   }
@@ -102,6 +111,8 @@ class ExactPanel {
   // blocks, whose multiples have at most block_bits bits.
   bool has_binary_scales() const { return has_binary_scales_; }
   const PerRow<double>& least_units() const { return least_units_; }
+  // The largest norm of a row, in its least units; Inf without such units.
+  double norm_in_units() const { return norm_in_units_; }
   const PerRow<double>& block_least_units(int64_t block) const { return spans_[block].least_units; }
   int block_bits(int64_t block) const { return std::max(0, std::ranges::max(spans_[block].bits.lane)); }
 
@@ -227,7 +238,8 @@ class ExactPanel {
         if (rest == 0) continue;
         residuals_.push_back(
             {rest * values.scales[lane], static_cast<int32_t>(block * kBlock + 2 * j + half), lane});
-        ++residual_counts_[lane];
+        rows_with_residuals_ |= 1U << lane;
+        most_residuals_ = std::max(most_residuals_, ++residual_counts_[lane]);
       }
     }
   }
@@ -261,6 +273,9 @@ class ExactPanel {
   ScaleDecode how_;
   int64_t blocks_;
   int64_t first_row_ = 0;
+  uint32_t rows_with_residuals_ = 0;
+  int most_residuals_ = 0;
+  double norm_in_units_ = 0;
   bool has_integers_ = false;
   bool has_doubles_ = false;
   bool has_binary_scales_ = false;

@@ -14,6 +14,16 @@ namespace mxref::HWY_NAMESPACE {
 
 struct TileSums {
   PerRow<double> row[kPanel];
+
+  // By vector stores: the string instruction that a compiler would use waits for all earlier stores.
+  MXREF_INLINE void clear_row(int i) {
+    MXREF_UNROLL(8)
+    for (int lane = 0; lane < kPanel; lane += kHalfLanes) store(doubles(0), row[i], lane);
+  }
+  MXREF_INLINE void clear() {
+    MXREF_UNROLL(16)
+    for (int i = 0; i < kPanel; ++i) clear_row(i);
+  }
 };
 
 // Adds the integer parts of `rows` rows of a, kRows at a time, times two panels of b.
@@ -88,13 +98,16 @@ MXREF_FLATTEN inline void add_residuals_by_integers(const std::vector<Residual>&
 inline void add_residual_sums(const ExactPanel& a, int rows, const ExactPanel& b, TileSums& sums) {
   add_residuals_by_integers(a.residuals(), b.integers(), sums);
   if (b.residuals().empty()) return;
-  TileSums turned = {};
+  TileSums turned;
+  for (const Residual& y : b.residuals()) turned.clear_row(y.lane);
   add_residuals_by_integers(b.residuals(), a.integers(), turned);
   for (const Residual& y : b.residuals()) {
     for (const Residual& x : a.residuals_at(y.k)) turned.row[y.lane][x.lane] += x.value * y.value;
   }
-  for (int row = 0; row < rows; ++row) {
-    for (int lane = 0; lane < kPanel; ++lane) sums.row[row][lane] += turned.row[lane][row];
+  for (uint32_t lanes = b.rows_with_residuals(); lanes != 0; lanes &= lanes - 1) {
+    const int lane = std::countr_zero(lanes);
+    MXREF_UNROLL(4)
+    for (int row = 0; row < rows; ++row) sums.row[row][lane] += turned.row[lane][row];
   }
 }
 

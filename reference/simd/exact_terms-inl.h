@@ -35,8 +35,8 @@ class ExactTerms {
 
   // Makes the terms of the rows first to first + 3.
   MXREF_FLATTEN void make(ExactPanel& a, int first, ExactPanel& b) {
-    const PerRow<double>* x = a.doubles();
-    const PerRow<double>* y = b.doubles();
+    const PerRow<double>* x = a.as_doubles();
+    const PerRow<double>* y = b.as_doubles();
     PerRow<double>* term = &terms_[kSpare];
     const int64_t stride = count_;
     const auto add_runs = [&](const PerRow<double>* values, int run) HWY_ATTR {

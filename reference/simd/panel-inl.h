@@ -224,6 +224,15 @@ class OrientedProblem {
     }
   }
 
+  void prefetch_output(int64_t row, int64_t first_col, int64_t count) const {
+    if (transposed_) return;
+    const int64_t size = problem_.out_format == Format::f32 ? 4 : 2;
+    const uint8_t* const from =
+        static_cast<const uint8_t*>(problem_.out) + (row * b().rows + first_col) * size;
+    for (int64_t at = 0; at < std::min(count, b().rows - first_col) * size; at += 64)
+      hwy::Prefetch(from + at);
+  }
+
   void write(int64_t row, int64_t first_col, const PerRow<int32_t>& codes) const {
     if (transposed_ || first_col + kPanel > b().rows) {
       for_each_output(row, first_col,

@@ -43,8 +43,9 @@ def test_assert_matches_says_what_the_command_says(tmp_path):
     with pytest.raises(AssertionError, match="scale-transposed") as caught:
         mxref.assert_matches(case["out"], *inputs)
     mxref.dump(tmp_path / "case.safetensors", **case)
-    assert str(caught.value) == command("diff", tmp_path / "case.safetensors").stdout
-    assert caught.value.report == json.loads(command("diff", tmp_path / "case.safetensors", "--json").stdout)
+    same_call = ("diff", tmp_path / "case.safetensors", "--blind-spots", "false")
+    assert str(caught.value) == command(*same_call).stdout
+    assert caught.value.report == json.loads(command(*same_call, "--json").stdout)
 
 
 def test_errors_have_the_words_of_the_command():
