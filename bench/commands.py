@@ -1,4 +1,4 @@
-"""Time each command as a whole process at a usual size and at ten times that, and the smallest Python calls.
+"""Time each command as a whole process at a usual size and at ten times that, and Python calls.
 
 python bench/commands.py build/mxref
 """
@@ -12,6 +12,7 @@ import timeit
 from collections.abc import Callable
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 
 import mxref
@@ -74,6 +75,23 @@ def time_small_calls() -> None:
     print(f"import mxref: {seconds * 1e3:.0f} ms")
 
 
+def time_large_calls() -> None:
+    """The same calls as rows of mxref_rates."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((8192, 8192), np.float32).astype(ml_dtypes.bfloat16)
+    quantized = mxref.quantize(x)
+    a, b = (mxref.quantize(x[:rows, :2304]) for rows in (256, 5120))
+    calls: dict[str, Callable[[], object]] = {
+        "quantize [8192, 8192]": lambda: mxref.quantize(x),
+        "dequantize [8192, 8192]": lambda: mxref.dequantize(*quantized),
+        "dot exact 256x5120x2304": lambda: mxref.dot(*a, *b, target="exact"),
+        "dot gfx950 256x5120x2304": lambda: mxref.dot(*a, *b),
+    }
+    for name, call in calls.items():
+        print(f"mxref.{name}: {np.median(timeit.repeat(call, number=1, repeat=21)) * 1e3:.2f} ms")
+
+
 if __name__ == "__main__":
     time_commands(os.path.abspath(sys.argv[1]))
     time_small_calls()
+    time_large_calls()
