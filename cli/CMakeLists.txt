@@ -1,10 +1,15 @@
 find_package(CLI11 REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cc)
-add_executable(mxref ${sources})
+list(FILTER sources EXCLUDE REGEX "/main\\.cc$")
+add_library(mxref_cli STATIC ${sources})
+mxref_compile_options(mxref_cli)
+target_compile_options(mxref_cli PRIVATE -O1)  # Nothing here is hot, and CLI11 is slow to optimise.
+target_compile_definitions(mxref_cli PRIVATE MXREF_VERSION="${PROJECT_VERSION}")
+target_link_libraries(mxref_cli PUBLIC mxref_all PRIVATE CLI11::CLI11)
+
+add_executable(mxref main.cc)
 mxref_compile_options(mxref)
-target_compile_options(mxref PRIVATE -O1)  # Nothing here is hot, and CLI11 is slow to optimise.
-target_compile_definitions(mxref PRIVATE MXREF_VERSION="${PROJECT_VERSION}")
-target_link_libraries(mxref PRIVATE CLI11::CLI11 mxref_verify mxref_sim)
+target_link_libraries(mxref PRIVATE mxref_cli)
 set_target_properties(mxref PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 install(TARGETS mxref COMPONENT program)

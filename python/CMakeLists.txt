@@ -7,12 +7,9 @@ file(GLOB sources CONFIGURE_DEPENDS *.cc)
 nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${sources})
 mxref_compile_options(_core)
 target_compile_definitions(_core PRIVATE MXREF_VERSION="${PROJECT_VERSION}")
-target_link_libraries(_core PRIVATE mxref_all)
+target_link_libraries(_core PRIVATE mxref_cli)
 target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)  # No symbol of ours meets one of the host's.
 install(TARGETS _core DESTINATION mxref COMPONENT python EXCLUDE_FROM_ALL)
-if(SKBUILD)
-  install(PROGRAMS $<TARGET_FILE:mxref> DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python)
-endif()
 
 # <build>/python is a folder to import the package from.
 set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY mxref)

@@ -1,3 +1,6 @@
+#include <nanobind/stl/vector.h>
+
+#include "cli/program.h"
 #include "python/call.h"
 
 NB_MODULE(_core, module) {
@@ -8,6 +11,12 @@ NB_MODULE(_core, module) {
   module.attr("version") = MXREF_VERSION;
   module.def("thread_count", thread_count);
   module.def("set_thread_count", set_thread_count);
+  module.def("run_command", [](const std::vector<nanobind::bytes>& arguments) {
+    std::vector<const char*> argv;
+    argv.reserve(arguments.size());
+    for (const nanobind::bytes& argument : arguments) argv.push_back(argument.c_str());
+    return cli::run(static_cast<int>(argv.size()), argv.data());
+  });
   python::bind_reference(module);
   python::bind_tools(module);
 }

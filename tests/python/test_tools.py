@@ -5,6 +5,7 @@ import itertools
 import json
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -46,6 +47,14 @@ def test_assert_matches_says_what_the_command_says(tmp_path):
     same_call = ("diff", tmp_path / "case.safetensors", "--blind-spots", "false")
     assert str(caught.value) == command(*same_call).stdout
     assert caught.value.report == json.loads(command(*same_call, "--json").stdout)
+
+
+@pytest.mark.parametrize("args", [["sim", "--linear", "5120x576"], ["sim", "no such model"]])
+def test_the_package_is_the_command_too(args):
+    ours = subprocess.run([sys.executable, "-m", "mxref", *args], capture_output=True, text=True, check=False)
+    native = command(*args)
+    assert (ours.returncode, ours.stdout, ours.stderr) == (native.returncode, native.stdout, native.stderr)
+    assert ours.stdout or ours.stderr
 
 
 def test_errors_have_the_words_of_the_command():
