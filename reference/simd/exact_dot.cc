@@ -45,7 +45,7 @@ class Worker : public simd::BlockWorker {
     const ExactPanel& last = b_[b_panels - 1];
     const bool by_integers = a.has_integers() && b_[0].has_integers() && last.has_integers();
     TileSums sums[2];
-    for (int p = 0; p < 2; ++p) sums[p].clear();
+    for (TileSums& tile : sums) tile.clear();
     for (int row = 0; row < rows; ++row)
       problem_.prefetch_output(first_row + row, first_col, b_panels * kPanel);
     if (by_integers) add_integer_sums(a.integers(), rows, b_[0].integers(), last.integers(), blocks, sums);
