@@ -11,9 +11,6 @@
 namespace mxref::cli {
 namespace {
 
-constexpr const char* kSourceHelp =
-    "A safetensors file, a checkpoint's folder, a .npy file, or FILE:DTYPE:SHAPE";
-
 struct Arguments {
   std::string input;
   std::string output;
@@ -51,10 +48,12 @@ Status write_and_report(const std::string& path, const TensorSet& set, bool json
   return Status::fine;
 }
 
-std::shared_ptr<Arguments> add_files(const Command& command, const std::string& input,
-                                     const std::string& help) {
+std::shared_ptr<Arguments> add_files(const Command& command) {
   auto arguments = std::make_shared<Arguments>();
-  command->add_option(input, arguments->input, help)->required();
+  command
+      ->add_option("IN", arguments->input,
+                   "A safetensors file, a checkpoint's folder, a .npy file, or FILE:DTYPE:SHAPE")
+      ->required();
   command->add_option("-o,--output", arguments->output, "The file to write")->required();
   return arguments;
 }
@@ -71,7 +70,7 @@ void add_storage_settings(const Command& command, Metadata& settings) {
 void add_quantize(CLI::App& program) {
   const Command command(program, "quantize", "Turn each float tensor x into codes x and scales x_scale",
                         "mxref quantize weights.safetensors -o mxfp8.safetensors --block 32x32");
-  const auto arguments = add_files(command, "IN", kSourceHelp);
+  const auto arguments = add_files(command);
   Metadata& settings = arguments->settings;
   command.setting(settings, "format", "e4m3 (default), e5m2, e4m3fnuz, e5m2fnuz, e2m3, e3m2 or e2m1");
   command.setting(settings, "block", "The scale tile: 1x32 (default), 32x32, 1x128, 128x128, ...");
@@ -91,7 +90,7 @@ void add_quantize(CLI::App& program) {
 void add_dequantize(CLI::App& program) {
   const Command command(program, "dequantize", "Turn each tensor x that has scales into plain floats",
                         "mxref dequantize mxfp8.safetensors -o bf16.safetensors");
-  const auto arguments = add_files(command, "IN", kSourceHelp);
+  const auto arguments = add_files(command);
   Metadata& settings = arguments->settings;
   command->add_option("--scales", arguments->scales, "The scales of a .npy or raw IN, in either form");
   command.setting(settings, "out_dtype", "bf16 (default), f16 or f32");

@@ -31,9 +31,8 @@ nb::object dot_arrays(const nb::dict& inputs, const nb::dict& keywords) {
   const Metadata settings = to_settings(keywords);
   return arrays.result(without_gil([&] {
     const Case source = arrays.to_case(settings);
-    const auto device = lookup(settings, "device");
-    return device ? dot_on_device(parse<DeviceKind>(*device), source.inputs, source.options)
-                  : dot(source.inputs, source.options);
+    const auto device = parse<DeviceKind>(lookup(settings, "device").value_or("cpu"));
+    return dot_on_device(device, source.inputs, source.options);
   }));
 }
 

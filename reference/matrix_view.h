@@ -25,7 +25,6 @@ struct MatrixView {
   const float* f32_scales = nullptr;
   Tile tile;
 
-  constexpr bool has_scales() const { return e8m0_scales != nullptr || f32_scales != nullptr; }
   constexpr int64_t row_bytes() const { return storage_bytes(format, cols); }
   constexpr int64_t scale_rows() const { return ceil_div(rows, tile.rows); }
   constexpr int64_t scale_cols() const { return ceil_div(cols, tile.cols); }
