@@ -66,6 +66,9 @@ TensorSet quantize_set(const TensorSet& set, const Metadata& settings) {
            tensor);
     }
     Tensor values = *unstrided(set, tensor);
+    if (stated_layout(set.metadata, tensor + "_layout") != Layout::row_major) {
+      values = from_stored(values, std::nullopt, set.metadata, tensor).codes();
+    }
     const ScaledTensor quantized = within(tensor, [&] {
       if (is_quantizable(values.dtype()))
         values = rank_share({values, std::nullopt, {}, "it"}, settings).codes();

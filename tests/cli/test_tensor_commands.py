@@ -90,9 +90,10 @@ def test_every_way_of_saving_gives_the_same_result(clean, tmp_path):
     )
     header += " " * (1 + len(header) % 2)
     (tmp_path / "unaligned.st").write_bytes(struct.pack("<Q", len(header)) + header.encode() + X.tobytes())
+    save_file({"x": X.T.copy()}, tmp_path / "kn.st", {"x_layout": "column-major"})
 
     expected = made("quantize", clean, tmp_path / "q.st")
-    sources = ["c.npy", "fortran.npy", "big endian.npy", "version 2.NPY", "unaligned.st"]
+    sources = ["c.npy", "fortran.npy", "big endian.npy", "version 2.NPY", "unaligned.st", "kn.st"]
     for source in [
         *sources,
         "raw:1.bin:f32:48x192",
