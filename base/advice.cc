@@ -1,0 +1,26 @@
+#include "base/advice.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+
+namespace mxref::inline base {
+namespace {
+
+std::atomic<OptionStyle> option_style = OptionStyle::flags;
+
+}  // namespace
+
+void set_option_style(OptionStyle style) { option_style = style; }
+
+std::string option_text(std::string_view key, std::string_view value) {
+  if (option_style == OptionStyle::keywords) {
+    return value.empty() ? std::string(key) : fmt::format("{}=\"{}\"", key, value);
+  }
+  std::string flag = fmt::format("--{}", key);
+  std::ranges::replace(flag, '_', '-');
+  return value.empty() ? flag : fmt::format("{} {}", flag, value);
+}
+
+}  // namespace mxref::inline base
