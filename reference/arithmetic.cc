@@ -1,5 +1,5 @@
 // Which operands each target takes, and what it does with them.
-#include <numeric>
+#include <algorithm>
 
 #include "reference/dot.h"
 
@@ -61,13 +61,26 @@ ScaleDecode without_nan(ScaleDecode how) {
   return how == ScaleDecode::flush ? ScaleDecode::shift : how;
 }
 
-std::optional<std::string> why_order_refused(const Order& order) {
-  const auto is_width = [](int64_t k) { return k >= 0 && k <= kMaxElements && k % kKMultiple == 0; };
-  const bool needs_tile = order.panels > 1 || order.fresh_tiles;
-  if (is_width(order.split) && is_width(order.tile) && order.panels >= 1 && (order.tile > 0 || !needs_tile)) {
-    return std::nullopt;
+std::optional<std::string> why_order_refused(const DotInputs& inputs, const DotOptions& options) {
+  const Order& order = options.order;
+  if (const auto reason = why_invalid(order)) return reason;
+  if (order.k_width == 0) return std::nullopt;
+  if (unit_of(inputs, options.target) != MatrixUnit::sm90_16bit) {
+    return fmt::format(
+        "k-width is an order of NVIDIA's 16-bit mma.sync, so it needs the target sm90-bf16, not {}",
+        name(options.target));
   }
-  return fmt::format("the order {} needs widths that are positive multiples of 32", to_string(order));
+  // No sum may begin or end within a span.
+  const int span = regrouped_span(order);
+  const auto cuts_span = [&](int64_t width) { return width != kWhole && width % span != 0; };
+  if (cuts_span(inputs.a.cols()) || std::ranges::any_of(widths_of(order), cuts_span) ||
+      (scales_in_software(inputs, options) && cuts_span(shared_scale_width(inputs)))) {
+    return fmt::format(
+        "the order {} regroups {} k at a time, so K, its widths and the tiles of software scales "
+        "must be multiples of that",
+        to_string(order), span);
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -99,7 +112,7 @@ std::optional<std::string> why_refused(const DotInputs& inputs, const DotOptions
                          to_string(operand->block_format()));
     }
   }
-  if (scales_in_software(inputs, options)) return why_order_refused(options.order);
+  if (scales_in_software(inputs, options)) return why_order_refused(inputs, options);
   const UnitInput input = spec(row.unit(a, b)).input;
   for (const ScaledTensor* operand : {&inputs.a, &inputs.b}) {
     if (operand->scales() && input == UnitInput::fp8) {
@@ -117,7 +130,7 @@ std::optional<std::string> why_refused(const DotInputs& inputs, const DotOptions
           target, name(operand->format()));
     }
   }
-  return why_order_refused(options.order);
+  return why_order_refused(inputs, options);
 }
 
 Arithmetic arithmetic_of(const DotInputs& inputs, const DotOptions& options) {

@@ -21,11 +21,18 @@ constexpr Number unit_input(const Arithmetic& how, Format format, uint32_t code,
   return decode(how.wide_format, dequantize_element(format, code, scale, how.wide_format));
 }
 
-// acc + (dot * a_scale) * b_scale, as software applies block scales.
-constexpr float add_scaled(float acc, float dot, float a_scale, float b_scale, bool fused) {
-  const float half_scaled = dot * a_scale;
-  if (fused) return __builtin_fmaf(half_scaled, b_scale, acc);
-  const float scaled = half_scaled * b_scale;
+// acc + dot * a_scale * b_scale, as software applies block scales. Every operation is rounded to f32, except
+// that the last multiplication is not if it is `fused` with the addition.
+constexpr float add_scaled(float acc, float dot, float a_scale, float b_scale, bool fused,
+                           ScaleOrder order = ScaleOrder::a_first) {
+  float left = dot;
+  float right = a_scale * b_scale;
+  if (order != ScaleOrder::joined) {
+    left = dot * (order == ScaleOrder::a_first ? a_scale : b_scale);
+    right = order == ScaleOrder::a_first ? b_scale : a_scale;
+  }
+  if (fused) return __builtin_fmaf(left, right, acc);
+  const float scaled = left * right;
   return acc + scaled;
 }
 
@@ -37,17 +44,32 @@ constexpr uint32_t finish_output(const Arithmetic& how, float sum, const float* 
   return sum == sum ? from_float(how.out, sum) : spec(how.unit).nan_code(how.out);
 }
 
-// The `chain` of sum_in_order, for a `unit` that provides:
+// The end of the run of `width` k from `begin`, or `end` if that comes first. A width of 0 has no limit.
+constexpr int64_t end_of_run(int64_t begin, int64_t width, int64_t end) {
+  return width > 0 && begin + width < end ? begin + width : end;
+}
+
+// unit.passes, with the unit's sum promoted to f32 as often as `order` says.
+template <class Unit, class Sum>
+constexpr void promoted_passes(const Order& order, const Unit& unit, Sum& sum, int64_t begin, int64_t end) {
+  for (int64_t k = begin, next = 0; k < end; k = next) {
+    next = end_of_run(k, order.promote, end);
+    accumulate_into(unit, sum, order.promote == 0, [&](Sum& part) { unit.passes(part, k, next); });
+  }
+}
+
+// The `chain` of sum_in_order, for a `unit` that also provides:
 //   passes(sum, begin, end)        feeds the k in [begin, end) through the matrix unit into `sum`
 //   add_scaled_tile(sum, dot, k)   add_scaled, with the scales at k
 template <class Unit, class Sum>
 constexpr void chain_with_scales(const Arithmetic& how, const Unit& unit, Sum& sum, int64_t begin,
                                  int64_t end) {
-  if (how.scales != Arithmetic::Scales::after_tiles) return unit.passes(sum, begin, end);
+  if (how.scales != Arithmetic::Scales::after_tiles) return promoted_passes(how.order, unit, sum, begin, end);
   for (int64_t k = begin, next = 0; k < end; k = next) {
-    next = round_up(k + 1, how.scale_width) < end ? round_up(k + 1, how.scale_width) : end;
+    const int64_t next_scales = round_up(k + 1, how.scale_width);
+    next = end_of_run(k, how.order.scale_every, next_scales < end ? next_scales : end);
     Sum dot = unit.zero();
-    unit.passes(dot, k, next);
+    promoted_passes(how.order, unit, dot, k, next);
     unit.add_scaled_tile(sum, dot, k);
   }
 }
@@ -68,7 +90,7 @@ struct ScalarUnit {
 
   constexpr void add_scaled_tile(float& sum, float dot, int64_t k) const {
     sum = add_scaled(sum, dot, a.scale(m, k, how.scale_decode), b.scale(n, k, how.scale_decode),
-                     how.order.fused_scale);
+                     how.order.fused_scale, how.order.scale_order);
   }
 
   constexpr void passes(float& sum, int64_t begin, int64_t end) const {
@@ -77,11 +99,16 @@ struct ScalarUnit {
     for (int64_t k = begin; k < end; k += unit.products) {
       Number x[kLongestPass];
       Number y[kLongestPass];
-      const float a_scale = operand_scale(how, a, m, k);
-      const float b_scale = operand_scale(how, b, n, k);
+      float a_scale = 1;
+      float b_scale = 1;
       for (int i = 0; i < unit.products; ++i) {
-        x[i] = unit_input(how, a.format.element, a.code(m, k + i), a_scale);
-        y[i] = unit_input(how, b.format.element, b.code(n, k + i), b_scale);
+        const int64_t at = fed_k(how.order, k + i);
+        if (i == 0 || how.order.k_width > 0) {  // Only a regrouped pass may span two scales.
+          a_scale = operand_scale(how, a, m, at);
+          b_scale = operand_scale(how, b, n, at);
+        }
+        x[i] = unit_input(how, a.format.element, a.code(m, at), a_scale);
+        y[i] = unit_input(how, b.format.element, b.code(n, at), b_scale);
       }
       if (how.scales == Arithmetic::Scales::in_unit) {
         c = unit_pass(unit, x, y, c, a.scale_byte(m, k), b.scale_byte(n, k));

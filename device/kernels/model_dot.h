@@ -7,14 +7,14 @@
 
 namespace mxref::device::kernels {
 
-// A matrix as it enters the unit: packed Terms, transposed to [K, rows].
+// A matrix as it enters the unit: packed Terms, transposed to [K, rows], with k in the order of fed_k.
 struct DecodeTerms {
   uint32_t* out;
   MatrixView in;
   Arithmetic how;
   MXREF_DEVICE void operator()(int64_t i) const {
     const int64_t row = i % in.rows;
-    const int64_t k = i / in.rows;
+    const int64_t k = fed_k(how.order, i / in.rows);
     const E8m0 scale = how.scales == Arithmetic::Scales::in_unit ? in.scale_byte(row, k) : E8m0::one;
     out[i] = pack(
         to_term(unit_input(how, in.format.element, in.code(row, k), operand_scale(how, in, row, k)), scale));

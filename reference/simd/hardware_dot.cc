@@ -188,11 +188,24 @@ struct PanelUnit {
   }
 
   void add_scaled_tile(Sums& sums, const Sums& dots, int64_t k) const {
-    how.order.fused_scale ? add_scaled_rows<true>(sums, dots, k) : add_scaled_rows<false>(sums, dots, k);
+    how.order.fused_scale ? add_scaled_tile<true>(sums, dots, k) : add_scaled_tile<false>(sums, dots, k);
+  }
+
+  template <bool kFused>
+  void add_scaled_tile(Sums& sums, const Sums& dots, int64_t k) const {
+    using enum ScaleOrder;
+    switch (how.order.scale_order) {
+      case a_first:
+        return add_scaled_rows<kFused, a_first>(sums, dots, k);
+      case b_first:
+        return add_scaled_rows<kFused, b_first>(sums, dots, k);
+      case joined:
+        return add_scaled_rows<kFused, joined>(sums, dots, k);
+    }
   }
 
   // The inner loop has no branch, so that the compiler vectorises it.
-  template <bool kFused>
+  template <bool kFused, ScaleOrder kOrder>
   void add_scaled_rows(Sums& sums, const Sums& dots, int64_t k) const {
     const PerRow<float>& b_scales = b[k / kSimdStep].scales;
     for (int row = 0; row < rows; ++row) {
@@ -204,7 +217,7 @@ struct PanelUnit {
 #pragma omp simd
       for (int lane = 0; lane < kPanel; ++lane) {
         float& sum = sums.row[row][lane];
-        sum = add_scaled(sum, dots.row[row][lane], first[lane], second[lane], kFused);
+        sum = add_scaled(sum, dots.row[row][lane], first[lane], second[lane], kFused, kOrder);
       }
     }
   }

@@ -50,9 +50,35 @@ class UnitPacker {
         how_.widens ? pack_lanes<true>(values, lane, block) : pack_lanes<false>(values, lane, block);
       }
     }
+    const int span = regrouped_span(how_.order);
+    for (int64_t k = 0; span > 0 && k < matrix_.cols; k += span) regroup(&blocks[k / kSimdStep], span);
   }
 
  private:
+  // Moves the `span` elements that start at `blocks` into the order of fed_k. They lie there in ascending k,
+  // as no unit that interleaves its groups takes a k_width.
+  void regroup(UnitBlock* blocks, int span) const {
+    const auto exponent_word = [](int k) { return k % kSimdStep / 16 * kGroupSize + k % kGroupSize; };
+    const auto is_high_half = [](int k) { return k / kGroupSize % 2 == 1; };
+    UnitBlock before[kWidestRegroupedSpan / kSimdStep];
+    std::copy_n(blocks, span / kSimdStep, before);
+    for (int to = 0; to < span; ++to) {
+      const auto from = static_cast<int>(fed_k(how_.order, to));
+      const UnitBlock& source = before[from / kSimdStep];
+      UnitBlock& block = blocks[to / kSimdStep];
+      block.values[to % kSimdStep] = source.values[from % kSimdStep];
+      block.nonfinite_rows |= source.nonfinite_rows;
+      // A word's low half comes first and clears it.
+      PerRow<int32_t>& word = block.exponents[exponent_word(to)];
+      for (int lane = 0; lane < kPanel; lane += kLanes) {
+        const VI32 both = load(source.exponents[exponent_word(from)], lane);
+        const VI32 exponent = hn::And(is_high_half(from) ? hn::ShiftRight<16>(both) : both, ints(0xFFFF));
+        store(is_high_half(to) ? hn::Or(load(word, lane), hn::ShiftLeft<16>(exponent)) : exponent, word,
+              lane);
+      }
+    }
+  }
+
   template <bool kWidens>
   MXREF_FLATTEN void pack_lanes(const PairBlock& values, int lane, UnitBlock& block) const {
     const Rounder rounder = rounder_;

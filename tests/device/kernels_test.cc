@@ -57,14 +57,23 @@ TEST_CASE("the device's dot equals the scalar definition on random problems") {
                                 ? pick(random, {e4m3fnuz, e5m2fnuz})
                                 : pick(random, {e4m3, e4m3, e5m2, e2m3, e3m2, e2m1, bf16, f16});
       const int spread = spec(format).bits() == 16 ? -1 : pick(random, {1, 8, 70});
+      // Float scales of wide tiles show in which order, and how often, software applies them.
+      const bool floats = trial % 4 == 1;
       return random_operand(random, shape,
-                            {format, any_codes(random), DType::e8m0, middle - spread, middle + spread});
+                            {format,
+                             any_codes(random),
+                             floats ? DType::f32 : DType::e8m0,
+                             middle - spread,
+                             middle + spread,
+                             {1, floats ? 128 : 32}});
     };
     DotInputs inputs = {operand({batch, random.between(1, 9), k}),
                         operand(trial % 2 == 0 ? Shape{11, k} : Shape{batch, 11, k})};
-    const DotOptions options = {
+    DotOptions options = {
         .target = target,
-        .order = parse_text<Order>(pick(random, {"chain", "chain", "tile=32", "split=64", "panels=3x32"}))};
+        .scaling = pick(random, {Scaling::automatic, Scaling::automatic, Scaling::software}),
+        .order = test::random_order(random)};
+    if (target != Target::sm90_bf16) options.order.k_width = 0;
     if (why_refused(inputs, options)) continue;
     if (trial % 3 == 0) {
       inputs.acc =

@@ -31,16 +31,14 @@ OperandSpec random_spec(Random& random) {
 }
 
 DotOptions random_options(Random& random, Target target) {
-  return {
-      .target = target,
-      .out = pick(random, {Format::f32, Format::f32, Format::f32, Format::bf16, Format::f16}),
-      .scale_decode = static_cast<ScaleDecode>(random.between(0, 3)),
-      .scaling =
-          pick(random, {Scaling::automatic, Scaling::automatic, Scaling::dot_scaled, Scaling::software}),
-      .order = parse_text<Order>(pick(random, {"chain", "chain", "bias-after", "fma", "tile=64", "split=96",
-                                               "panels=2x32", "split=128,panels=3x32,tile=32,bias-after"})),
-      .fast_math = random.between(0, 3) == 0,
-      .fp16_ovfl = random.between(0, 7) == 0};
+  return {.target = target,
+          .out = pick(random, {Format::f32, Format::f32, Format::f32, Format::bf16, Format::f16}),
+          .scale_decode = static_cast<ScaleDecode>(random.between(0, 3)),
+          .scaling =
+              pick(random, {Scaling::automatic, Scaling::automatic, Scaling::dot_scaled, Scaling::software}),
+          .order = random_order(random),
+          .fast_math = random.between(0, 3) == 0,
+          .fp16_ovfl = random.between(0, 7) == 0};
 }
 
 Tensor random_addend(Random& random, const Shape& shape) {
@@ -76,11 +74,11 @@ TEST_CASE("dot equals its definition for random formats, scales, options and rag
       if (random.between(0, 1) == 0)
         std::tie(b.least_scale, b.most_scale) = std::pair(a.least_scale, a.most_scale);
       options = random_options(random, target);
-    } while (why_refused({random_operand(random, {1, 32}, a), random_operand(random, {1, 32}, b)}, options));
+    } while (why_refused({random_operand(random, {1, 64}, a), random_operand(random, {1, 64}, b)}, options));
 
     const int64_t m = pick(random, {1, 2, 5, 9, 19});
     const int64_t n = pick(random, {1, 7, 16, 17, 35});
-    const int64_t k = 32 * random.between(1, 7);
+    const int64_t k = round_up(32 * random.between(1, 7), options.order.k_width == 8 ? 64 : 32);
     const Shape batch = random.between(0, 9) == 0 ? Shape{2} : Shape{};
     const auto batched = [&](int64_t rows, int64_t cols) {
       Shape shape = batch;

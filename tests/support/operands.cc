@@ -45,6 +45,27 @@ void repeat_first_half(Random& random, ScaledTensor& operand, bool negate) {
 
 }  // namespace
 
+Order random_order(Random& random) {
+  const auto sometimes = [&] { return random.between(0, 3) == 0; };
+  const auto width = [&] { return pick<int64_t>(random, {32, 64, 64, 96, 128}); };
+  Order order;
+  if (sometimes()) order.split = width();
+  if (sometimes()) {
+    order.tree = random.between(0, 1) == 0;
+    order.panels = order.tree ? pick(random, {2, 4, 4, 8}) : pick(random, {2, 3, 4});
+  }
+  order.fresh_tiles = sometimes();
+  if (order.panels > 1 || order.fresh_tiles) order.tile = pick(random, {32, 32, 64});
+  order.fused_scale = sometimes();
+  order.bias_after_rounding = sometimes();
+  order.scale_order =
+      pick(random, {ScaleOrder::a_first, ScaleOrder::a_first, ScaleOrder::b_first, ScaleOrder::joined});
+  if (sometimes()) order.promote = width();
+  if (sometimes()) order.scale_every = width();
+  order.k_width = pick(random, {0, 0, 4, 8});
+  return order;
+}
+
 Tensor pack_codes(Format format, Shape shape, const std::vector<uint32_t>& codes) {
   const int bits = spec(format).storage_bits();
   if (bits == 4) shape.back() /= 2;

@@ -31,6 +31,9 @@ void vary_block_format(Random& random, OperandSpec& operand);
 // Makes the second half of K take back the first, but for a few codes.
 void make_cancel(Random& random, DotInputs& inputs);
 
+// Any valid order. Only sm90-bf16 takes one that has a k-width.
+Order random_order(Random& random);
+
 // One code for each element of `shape`, as the format stores them.
 Tensor pack_codes(Format format, Shape shape, const std::vector<uint32_t>& codes);
 std::vector<uint32_t> unpack_codes(Format format, const Tensor& tensor);

@@ -26,6 +26,10 @@ std::vector<Variant> variants() {
           {f16, kMxfp8, {.fast_math = true}},
           {kBf16, kBf16, {}},
           {row(e4m3), square(e4m3), {.order = {.fused_scale = true}}},
+          {row(e4m3), square(e4m3), {.order = parse_text<Order>("scale-every=64,joined,fma")}},
+          {row(e4m3), row(e4m3), {.order = parse_text<Order>("promote=64,b-first")}},
+          {kMxfp8, kMxfp8, {.order = parse_text<Order>("tree=4x32")}},
+          {kMxfp8, kMxfp8, {.order = {.k_width = 4}}},
           {kFp8Tensor, {e4m3, ScaleFormat::bf16, kRowTile}, {}},
           {mx(e4m3fnuz), mx(e5m2fnuz), {}},
           {row(e4m3fnuz), square(e4m3fnuz), {.order = {.split = 96}}}};
