@@ -4,29 +4,26 @@
 #include <cmath>
 
 #include "base/parallel.h"
-#include "verify/diff/bound.h"
 #include "verify/diff/fault.h"
+#include "verify/diff/standing.h"
+#include "verify/diff/yardstick.h"
 
 namespace mxref::verify {
 namespace {
 
 // `correct` holds the exact sums as its output.
-AuditedFault audit_fault(const Subject& correct, const Fault& fault, const Tolerance& tolerance) {
+AuditedFault audit_fault(const Subject& correct, const Noise& noise, const Fault& fault,
+                         const Tolerance& tolerance) {
   AuditedFault result{fault.name, true};
   if (!fault.inert.empty()) return result;
   Reading reading = correct.right;
+  reading.noise = noise;
   fault.apply(reading);
   std::vector<float> outputs(correct.size());
-  std::vector<uint8_t> wrong(correct.size());
-  expect_all(correct, reading, [&](int64_t element, std::span<const Expectation> row) {
-    for (const Expectation& faulty : row) {
-      outputs[element] = ideal_output(reading, faulty.exact);
-      wrong[element] = fit(correct, reading, faulty, correct.value(element)).fits() ? 0 : 1;
-      ++element;
-    }
-    return true;
+  const Standing standing = standing_of(correct, reading, [&](int64_t element, const Expectation& faulty) {
+    outputs[element] = ideal_output(reading, faulty.exact);
   });
-  result.wrong = std::ranges::count(wrong, 1);
+  result.wrong = std::ranges::count(standing.wrong, 1);
 
   double both = 0;
   double own = 0;
@@ -75,10 +72,11 @@ AuditReport audit(const Case& source, const Tolerance& tolerance) {
   std::vector<Fault> faults = Catalogue(correct).faults();
   std::erase_if(faults, [](const Fault& fault) { return fault.rarity != Rarity::typical; });
 
+  const Noise noise = Yardstick(Excerpt(correct)).loosest();
   AuditReport report{.outputs = correct.size(), .provenance = source.provenance};
   Progress progress("replaying faults", std::ssize(faults));
   for (const Fault& fault : faults) {
-    report.faults.push_back(audit_fault(correct, fault, tolerance));
+    report.faults.push_back(audit_fault(correct, noise, fault, tolerance));
     progress.report(std::ssize(report.faults));
   }
   return report;
@@ -105,7 +103,8 @@ std::string to_text(const AuditReport& report) {
   if (!missed.empty())
     text += fmt::format("\n  {:<9} {:<9} {:<8} fault\n{}", "cosine", "rel L2", "wrong", missed);
   if (!hidden.empty())
-    text += fmt::format("\nThese move no output past the error bound, and need other data:\n{}\n", hidden);
+    text +=
+        fmt::format("\nThese move the outputs no more than rounding may, and need other data:\n{}\n", hidden);
   return text + to_text(report.provenance);
 }
 

@@ -1,16 +1,19 @@
 #include "verify/diff.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/parallel.h"
 #include "reference/dequantize.h"
 #include "verify/diff/diagnose.h"
 #include "verify/diff/identify.h"
+#include "verify/diff/judge.h"
 
 namespace mxref::verify {
 namespace {
 
 constexpr size_t kWorstShown = 6;
+constexpr double kLeastSurveyedError = 0x1p-20;
 
 // A kernel that takes activations of any rank may give their rows as one matrix, or the reverse.
 Tensor as_the_cases(const Tensor& out, const Case& source) {
@@ -36,73 +39,6 @@ Tensor narrowed(const Tensor& out, std::optional<Format> format) {
   return narrow;
 }
 
-// A right arithmetic, and how the output stands to it.
-struct Judgement {
-  std::string reference;
-  Reading reading;
-  Standing standing;
-};
-
-// A unit that keeps few bits leaves no useful bound. But its sum over each scale tile is known bit for bit,
-// which leaves only the f32 arithmetic around it to be bounded. Nothing if `target` has no such unit.
-std::optional<Reading> around_own_sums(const Subject& subject, const Trial& trial, Target target) {
-  const DotOptions options{target, Format::f32, subject.source.options.scale_decode};
-  if (target == Target::exact || why_refused(subject.source.inputs, options)) return std::nullopt;
-  const Arithmetic how = arithmetic_of(subject.source.inputs, options);
-  if (spec(how.unit).error != UnitError::unbounded) return std::nullopt;
-  Reading reading = subject.right;
-  reading.centre = [&subject, how](int64_t element) {
-    return float_of(target_output(subject, how, element));
-  };
-  if (!trial.may_explain(reading)) return std::nullopt;
-  reading.centre = [sums = dot(subject.source.inputs, options)](int64_t element) {
-    return sums.view<float>()[element];
-  };
-  return reading;
-}
-
-// The first of the other right arithmetics that the whole output fits.
-std::optional<Judgement> judge_otherwise(const Subject& subject, const Trial& trial) {
-  const auto judged = [&](std::string reference, const Reading& reading) -> std::optional<Judgement> {
-    Standing standing = standing_of(subject, reading);
-    if (standing.any_wrong()) return std::nullopt;
-    return Judgement{std::move(reference), reading, std::move(standing)};
-  };
-  for (const Variant& variant : widened_variants(subject)) {
-    Reading reading = subject.right;
-    variant.apply(reading);
-    // A rounding of the sum may go either way, so it need not bring the outputs closer as an explanation
-    // must.
-    const auto fits = [&](int64_t element) {
-      return fit(subject, reading, expect(subject, reading, element), subject.value(element)).fits();
-    };
-    const bool promising = reading.rounded_unscaled ? std::ranges::all_of(trial.some_wrong(kWorstShown), fits)
-                                                    : trial.may_explain(reading);
-    if (!promising) continue;
-    if (auto judgement = judged("the exact sum of the " + variant.name, reading)) return judgement;
-  }
-  for (const Target target : all<Target>()) {
-    const auto reading = around_own_sums(subject, trial, target);
-    if (!reading) continue;
-    if (auto judgement = judged(fmt::format("the sums of {}", name(target)), *reading)) return judgement;
-  }
-  return std::nullopt;
-}
-
-// Judges against the bound, and diagnoses an output that is no target's and does not fit.
-Judgement judge(const Catalogue& catalogue, DiffReport& report) {
-  const Subject& subject = catalogue.subject();
-  Judgement judgement{"the exact sum", subject.right, standing_of(subject, subject.right)};
-  report.verdict = Verdict::within_bound;
-  if (!judgement.standing.any_wrong()) return judgement;
-  Trial trial(subject, judgement.standing);
-  if (auto other = judge_otherwise(subject, trial)) return *std::move(other);
-  if (report.equals) return judgement;
-  report.verdict = Verdict::mismatch;
-  report.explanations = explain(catalogue, trial);
-  return judgement;
-}
-
 // The fault of an output that is right, but lacks the bits that were asked for.
 NamedFault other_arithmetic(const DiffReport& report) {
   const auto detail =
@@ -124,23 +60,165 @@ Shape index_of(int64_t element, const Shape& shape) {
 ElementReport describe(const Subject& subject, const Reading& reading, const std::optional<Tensor>& wanted,
                        int64_t element) {
   const Expectation expected = expect(subject, reading, element);
+  const Fit found = fit(subject, reading, expected, subject.value(element));
   return {.index = index_of(element, subject.out.shape()),
           .actual = Memory(subject.out)[element],
           .expected = wanted ? Memory(*wanted)[element] : from_double(subject.format, expected.exact),
           .exact = expected.exact,
-          .bound = expected.bound,
-          .share = fit(subject, reading, expected, subject.value(element)).share};
+          .bound = found.limit,
+          .share = found.share};
 }
 
-// 1 for each output that lacks the bits of `wanted`.
-std::vector<uint8_t> other_bits(const Subject& subject, const Tensor& wanted, Nans nans) {
-  const Memory given(subject.out);
-  const Memory right(wanted);
-  std::vector<uint8_t> differs(subject.size());
-  for (int64_t i = 0; i < given.size(); ++i) {
-    if (given[i] != right[i] && !same_code(subject.format, given[i], right[i], nans)) differs[i] = 1;
+void set_distance(DiffReport& report, const Distance& distance, int64_t outputs) {
+  report.relative_error = distance.relative_error();
+  report.rounding_error = distance.relative_rounding();
+  report.errors_of = outputs;
+}
+
+// For an output that needed no pass against its exact sums.
+void measure_distance(Examination& examination, bool thorough, DiffReport& report) {
+  const Subject& subject = examination.subject();
+  if (!is_large(subject) || examination.excerpt().is_whole())
+    return set_distance(report, distance_of(subject), subject.size());
+  const Survey* const survey = thorough ? examination.survey() : examination.survey_if_made();
+  const Subject& part = examination.excerpt().subject();
+  if (survey == nullptr || !survey->distance) {
+    const Subject& measured = thorough ? subject : part;
+    return set_distance(report, distance_of(measured), measured.size());
   }
-  return differs;
+  set_distance(report, *survey->distance, subject.size());
+  if (subject.format != Format::f32) return;
+  // A survey has the exact sums in f32, and so cannot see errors as small as f32's own.
+  const Distance sampled = distance_of(part);
+  if (report.relative_error < kLeastSurveyedError) set_distance(report, sampled, part.size());
+  report.rounding_error = sampled.relative_rounding();
+}
+
+// The only target's bits that are a fault: those of fast accumulation that loses much.
+std::optional<NamedFault> fault_of_bits(const Subject& subject, const DiffReport& report) {
+  const auto run_of = [&](const DotOptions& options) {
+    return unpromoted_run(subject.source.inputs, options);
+  };
+  const bool all_fast = std::ranges::all_of(
+      report.targets, [&](const DotOptions& one) { return run_of(one) > kLongestPromotion; });
+  if (!all_fast || report.relative_error <= kMostFastLoss) return std::nullopt;
+  return fast_accumulation_fault(run_of(*report.equals));
+}
+
+// A case's own target always passes.
+std::vector<FaultKind> allowed_kinds(const Case& source, const DiffOptions& options) {
+  std::vector<FaultKind> kinds = options.allow;
+  if (unpromoted_run(source.inputs, source.options) > kLongestPromotion)
+    kinds.push_back(FaultKind::fast_accumulation);
+  return kinds;
+}
+
+// Passes the output if some explanation is allowed whole. Otherwise what is allowed is no part of the fault.
+void apply_allowance(std::span<const FaultKind> kinds, Verdict if_allowed, DiffReport& report) {
+  const auto is_allowed = [&](const NamedFault& fault) { return std::ranges::count(kinds, fault.kind) > 0; };
+  const auto whole = std::ranges::find_if(
+      report.explanations, [&](const Explanation& one) { return std::ranges::all_of(one, is_allowed); });
+  if (whole != report.explanations.end()) {
+    report.verdict = if_allowed;
+    report.allowed = *whole;
+    report.explanations.clear();
+  }
+  for (Explanation& explanation : report.explanations) std::erase_if(explanation, is_allowed);
+}
+
+std::string caveat_of(Examination& examination) {
+  const double gain = least_gain_shown(examination.excerpt(), examination.yardstick().loosest(),
+                                       examination.subject().size());
+  if (gain <= kGainToShow) return "";
+  return fmt::format(
+      "This case is too small to tell a fault from rounding: {} would pass too. Use more outputs, or the "
+      "pattern exact-sums.",
+      std::isinf(gain) ? "an output of zeros"
+                       : fmt::format("an error of {:g}% in every output", 100 * gain / 2));
+}
+
+void add_survey(Examination& examination, const Survey& survey, DiffReport& report) {
+  report.verdict = Verdict::within_bound;
+  report.reference = examination.reference();
+  report.noise_used = survey.noise_share;
+  for (const int64_t element : std::span(survey.hard).first(std::min(survey.differing, kWorstShown)))
+    report.worst.push_back(describe(examination.subject(), examination.right(), std::nullopt, element));
+  std::ranges::stable_sort(report.worst, std::greater(), &ElementReport::share);
+  if (!report.worst.empty()) report.bound_used = report.worst.front().share;
+}
+
+// `wanted` is the output of the target that was asked for, if any.
+void add_comparison(const Subject& subject, Comparison comparison, const std::optional<Tensor>& wanted,
+                    DiffReport& report) {
+  Standing& standing = comparison.standing;
+  report.reference = comparison.reference;
+  report.bound_used = std::ranges::max(standing.shares.view<float>());
+  report.noise_used = standing.noise_share;
+  report.past_limit = standing.past_limit;
+  if (wanted || report.verdict != Verdict::mismatch) std::ranges::fill(standing.wrong, 0);
+  if (wanted && report.verdict == Verdict::mismatch) {
+    const Nans nans = report.nan_bits ? Nans::by_bits : Nans::by_class;
+    for (const int64_t element : differences(subject.out, *wanted, nans, subject.size()))
+      standing.wrong[element] = 1;
+  }
+  report.mismatches = std::ranges::count(standing.wrong, 1);
+  for (const int64_t element : standing.worst(kWorstShown))
+    report.worst.push_back(describe(subject, comparison.reading, wanted, element));
+  if (report.mismatches > 0) {
+    const Trial trial(subject, comparison.reading, standing);
+    const bool is_explained = !report.explanations.empty();
+    report.clusters = find_clusters(trial, is_explained);
+    if (!is_explained) report.input_notes = input_notes(Catalogue(subject), trial);
+  }
+  report.shares = standing.shares;
+  report.wrong = std::move(standing.wrong);
+}
+
+// For an output with some target's bits, though perhaps not with those that were asked for.
+void rule_on_bits(Examination& examination, const DiffOptions& options, DiffReport& report) {
+  const Subject& subject = examination.subject();
+  measure_distance(examination, options.blind_spots, report);
+  const bool is_own = *report.equals == report.options;
+  if (is_own && (options.bit_for_bit || subject.source.stored.options.arithmetic.has(&DotOptions::target)))
+    return;
+  const std::optional<NamedFault> fault =
+      options.bit_for_bit ? other_arithmetic(report) : fault_of_bits(subject, report);
+  if (!fault) return;
+  report.verdict = Verdict::mismatch;
+  report.explanations = {{*fault}};
+  apply_allowance(options.bit_for_bit ? options.allow : allowed_kinds(subject.source, options),
+                  Verdict::identical, report);
+  if (report.verdict != Verdict::mismatch) return;
+  const auto wanted = options.bit_for_bit
+                          ? std::optional(examination.dot(subject.source.inputs, report.options))
+                          : std::nullopt;
+  add_comparison(subject, compare_plainly(examination), wanted, report);
+}
+
+void rule_on_errors(Examination& examination, const DiffOptions& options, DiffReport& report) {
+  const Subject& subject = examination.subject();
+  const Survey* const survey = options.bit_for_bit || options.every_share ? nullptr : examination.survey();
+  if (survey != nullptr && survey->passes) {
+    measure_distance(examination, false, report);
+    return add_survey(examination, *survey, report);
+  }
+  const std::vector<FaultKind> allowed = allowed_kinds(subject.source, options);
+  Ruling ruling = judge(examination, allowed);
+  set_distance(report, ruling.plain.standing.distance, subject.size());
+  report.verdict = ruling.is_right() ? Verdict::within_bound : Verdict::mismatch;
+  report.explanations = ruling.explanations;
+  apply_allowance(allowed, Verdict::within_bound, report);
+  Comparison& shown = ruling.other && report.verdict != Verdict::mismatch ? *ruling.other : ruling.plain;
+
+  if (!options.bit_for_bit) return add_comparison(subject, std::move(shown), std::nullopt, report);
+  if (report.verdict != Verdict::mismatch) {
+    report.reference = shown.reference;
+    report.verdict = Verdict::mismatch;
+    report.allowed.clear();
+    report.explanations = {{other_arithmetic(report)}};
+    apply_allowance(options.allow, Verdict::within_bound, report);
+  }
+  add_comparison(subject, std::move(shown), examination.dot(subject.source.inputs, report.options), report);
 }
 
 }  // namespace
@@ -157,7 +235,6 @@ DiffReport diff(const Case& source, const Tensor& out, const DiffOptions& option
   const DefaultFloatMode mode;
   const Subject subject(source, narrowed(as_the_cases(out, source), options.out));
 
-  const Nans nans = options.nan_bits ? Nans::by_bits : Nans::by_class;
   DiffReport report{
       .verdict = Verdict::identical,
       .shape = subject.out.shape(),
@@ -168,36 +245,25 @@ DiffReport diff(const Case& source, const Tensor& out, const DiffOptions& option
       .nan_bits = options.nan_bits,
       .provenance = {source.provenance.file, "out", source.provenance.notes}};
   report.options.out = subject.format;
-  const auto wanted = options.bit_for_bit ? std::optional(dot(source.inputs, report.options)) : std::nullopt;
-  std::vector<uint8_t> differs;
-  if (wanted) differs = other_bits(subject, *wanted, nans);
-  const bool as_wanted = wanted && std::ranges::count(differs, 1) == 0;
-  report.equals = as_wanted ? report.options : identify(subject, nans);
-  const bool identical = wanted ? as_wanted : report.equals.has_value();
-  if (identical && !options.blind_spots) return report;
-  const Catalogue catalogue(subject);
-  if (options.blind_spots) report.blind_spots = blind_spots(catalogue);
-  if (identical) return report;
+  if (options.bit_for_bit) {
+    if (const auto reason = why_refused(source.inputs, report.options)) fail("{}", *reason);
+  }
 
-  Judgement judgement = judge(catalogue, report);
-  Standing& standing = judgement.standing;
-  report.reference = judgement.reference;
-  report.bound_used = std::ranges::max(standing.shares.view<float>());
-  if (wanted) {
-    standing.wrong = std::move(differs);
-    if (report.verdict != Verdict::mismatch) report.explanations = {{other_arithmetic(report)}};
-    report.verdict = Verdict::mismatch;
+  Examination examination(subject, options.device);
+  Matches matches = identify(examination, {.nans = options.nan_bits ? Nans::by_bits : Nans::by_class,
+                                           .tries_own_first = options.bit_for_bit,
+                                           .computes_all = options.blind_spots});
+  report.targets = std::move(matches.sure);
+  report.targets_on_sample = std::move(matches.on_sample);
+  if (report.targets.empty()) {
+    rule_on_errors(examination, options, report);
+  } else {
+    report.equals = report.targets.front();
+    rule_on_bits(examination, options, report);
   }
-  report.mismatches = std::ranges::count(standing.wrong, 1);
-  for (const int64_t element : standing.worst(kWorstShown)) {
-    report.worst.push_back(describe(subject, judgement.reading, wanted, element));
-  }
-  if (report.verdict == Verdict::mismatch) {
-    report.clusters = find_clusters(Trial(subject, standing));
-    report.input_notes = input_notes(catalogue);
-  }
-  report.shares = standing.shares;
-  report.wrong = std::move(standing.wrong);
+  if (report.verdict == Verdict::within_bound) report.caveat = caveat_of(examination);
+  if (options.blind_spots)
+    report.blind_spots = blind_spots(Catalogue(subject), examination.yardstick().loosest());
   return report;
 }
 

@@ -19,6 +19,10 @@ struct DiffOptions {
                "List the faults that this data could not have shown, which takes as long as a pass");
   // The output's format, if it was widened to f32 afterwards or comes as 16-bit integers.
   std::optional<Format> out;
+  MXREF_OPTION(std::vector<FaultKind>, allow, {},
+               "Pass an output that these kinds of fault explain, such as narrow-accumulation or tf32:");
+  MXREF_OPTION(DeviceKind, device, DeviceKind::cpu, "Where to work through a large output:");
+  bool every_share = false;  // The report gets `shares` even where a quicker test could pass the output.
 };
 
 // `mxref diff`
@@ -31,6 +35,7 @@ struct DiffRequest {
   // A target asks for its bits, and out_dtype states the output's format. A file's metadata does neither.
   DiffOptions options() const {
     DiffOptions all = judging;
+    all.every_share = !html.empty();
     all.bit_for_bit = about_case.arithmetic.has(&DotOptions::target);
     if (about_case.arithmetic.has(&DotOptions::out)) all.out = about_case.arithmetic->out;
     return all;
@@ -40,7 +45,7 @@ struct DiffRequest {
 enum class Verdict : uint8_t { identical, within_bound, mismatch };
 Names<Verdict> names_of(Verdict);
 
-// One fault, or two that explain the output only together.
+// One fault, or several that explain the output only together.
 using Explanation = std::vector<NamedFault>;
 
 struct ElementReport {
@@ -78,15 +83,27 @@ struct DiffReport {
   bool bit_for_bit = false;
   bool nan_bits = false;
 
-  std::optional<DotOptions> equals;  // What gives the output bit for bit.
+  // The RMS errors of the output, and of the exact sums in its format, over the RMS of the exact sums. They
+  // are of the outputs that are finite, and should be.
+  double relative_error = 0;
+  double rounding_error = 0;
+  int64_t errors_of = 0;  // The number of outputs that these come from.
+
+  std::optional<DotOptions> equals;           // What gives the output bit for bit,
+  std::vector<DotOptions> targets;            // and one such for each target that does.
+  std::vector<DotOptions> targets_on_sample;  // More, that were computed only on a sample.
   int64_t mismatches = 0;
+  Explanation allowed;  // The faults without whose allowance it would be a mismatch.
 
   // Unless the verdict is `identical`:
-  std::string reference;       // What the bound was drawn around.
-  double bound_used = 0;       // The largest share of it.
-  Tensor shares;               // Each output's, in f32.
+  std::string reference;   // What the output was held to.
+  double bound_used = 0;   // The largest share of an output's limit.
+  double noise_used = 0;   // The RMS error beyond rounding, over what the test of the whole allows.
+  int64_t past_limit = 0;  // The mismatches that fail by themselves.
+  Tensor shares;           // Each output's, in f32. These two are empty if a quick test passed the output.
   std::vector<uint8_t> wrong;  // 1 for each of the mismatches.
   std::vector<ElementReport> worst;
+  std::string caveat;  // If the output passes, but a small error would too.
 
   // On a mismatch:
   std::vector<Explanation> explanations;  // The best first. None means unexplained.

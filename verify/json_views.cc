@@ -1,4 +1,5 @@
 // The JSON views of this folder's reports. JSON has no Inf or NaN, so such a number is null.
+#include <cmath>
 #include <nlohmann/json.hpp>
 
 #include "verify/audit.h"
@@ -14,6 +15,11 @@ Json list_of(const std::vector<Item>& items, const View& view) {
   Json list = Json::array();
   for (const Item& item : items) list.push_back(view(item));
   return list;
+}
+
+// To six digits: the last ones of a sum depend on how its terms were shared among threads.
+double rounded(double value) {
+  return std::isfinite(value) ? std::stod(fmt::format("{:.6g}", value)) : value;
 }
 
 Json fault_json(const NamedFault& fault) {
@@ -56,10 +62,19 @@ Json to_json(const DiffReport& report) {
       faults.emplace_back(fault_json(fault))["explanation"] = i;
   }
   const Format format = report.options.out;
+  const auto options_json = [](const DotOptions& options) { return Json(to_metadata(options)); };
   Json json{{"verdict", name(report.verdict)},
             {"faults", faults},
+            {"allowed", list_of(report.allowed, fault_json)},
+            {"conclusive", report.caveat.empty()},
+            {"caveat", report.caveat.empty() ? Json() : Json(report.caveat)},
+            {"relative_error", rounded(report.relative_error)},
+            {"rounding_error", rounded(report.rounding_error)},
+            {"errors_of", report.errors_of},
             {"unexplained", report.verdict == Verdict::mismatch && faults.empty()},
-            {"equals", report.equals ? Json(to_metadata(*report.equals)) : Json()},
+            {"equals", report.equals ? options_json(*report.equals) : Json()},
+            {"targets", list_of(report.targets, options_json)},
+            {"targets_on_sample", list_of(report.targets_on_sample, options_json)},
             {"shape", report.shape},
             {"k", report.k_count},
             {"out_dtype", name(format)},
@@ -68,6 +83,7 @@ Json to_json(const DiffReport& report) {
   if (report.verdict != Verdict::identical) {
     json["reference"] = report.reference;
     json["bound_used"] = report.bound_used;
+    json["noise_used"] = rounded(report.noise_used);
     json["worst"] = list_of(report.worst, [&](const ElementReport& element) {
       return Json{{"index", element.index},
                   {"actual", code_json(format, element.actual)},

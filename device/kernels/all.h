@@ -3,6 +3,7 @@
 
 #include "device/kernels/dequantize.h"
 #include "device/kernels/elementwise.h"
+#include "device/kernels/glances.h"
 #include "device/kernels/linear_gemm.h"
 #include "device/kernels/list.h"
 #include "device/kernels/model_dot.h"

@@ -30,6 +30,8 @@
   X(model_add,           Elementwise<AddSums>) \
   X(model_add_scaled,    Elementwise<AddScaledTile>) \
   X(model_finish,        Elementwise<FinishOutputs>) \
+  X(glance_decode,       Elementwise<DecodeValues>) \
+  X(glances,             Glances) \
   X(probe_scaled_mfma,   ProbeScaledMfma) \
   X(probe_bf16_mma,      ProbeBf16Mma) \
   X(probe_convert,       ProbeConvert)

@@ -122,7 +122,7 @@ TEST_CASE("the bound's sums are the exact ones, on each instruction set") {
   const Subject subject(source, *source.out);
   test::on_each_simd_target([&] {
     std::vector<float> sums(subject.size());
-    expect_all(subject, subject.right, [&](int64_t element, std::span<const Expectation> row) {
+    expect_all(subject, subject.right, [&](int64_t element, std::span<const Expectation> row, int) {
       for (const Expectation& expected : row) sums[element++] = static_cast<float>(expected.exact);
       return true;
     });

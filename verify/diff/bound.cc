@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "base/parallel.h"
@@ -11,9 +10,7 @@
 namespace mxref::verify {
 namespace {
 
-constexpr int kF32Digits = spec(Format::f32).mantissa_bits + 1;
 constexpr int kF32LastBit = spec(Format::f32).min_exponent() - spec(Format::f32).mantissa_bits;
-constexpr double kUnitRoundoff = power_of_two(-kF32Digits);
 // What a step can lose among f32's subnormals: a last bit where it cuts, and one where it rounds.
 constexpr double kSubnormalLoss = 2 * power_of_two(kF32LastBit);
 // Additions beyond one for each k: of acc and the bias, with room to spare for the shortest K.
@@ -49,11 +46,14 @@ struct Sums {
   double exact;
   double magnitude;
   double cut;
+  double squares;
   int last_bit;
 
   void add(double addend) {
     exact += addend;
-    if (std::isfinite(addend)) magnitude += std::abs(addend);
+    if (!std::isfinite(addend)) return;
+    magnitude += std::abs(addend);
+    squares += addend * addend;
     last_bit = std::min(last_bit, verify::last_bit(addend));
   }
 };
@@ -67,48 +67,40 @@ class Block {
         roundings_(static_cast<double>(reading.k_end - reading.k_begin + kExtraAdditions)),
         term_roundings_(roundings_of_each_term(subject)),
         growth_(1 / (1 - roundings_ * kUnitRoundoff)),
-        mfma_cuts_(!reading.centre && !reading.widened && spec(reading.operands[0].format).bits() <= 8 &&
-                   spec(reading.operands[1].format).bits() <= 8) {}
+        mfma_cuts_(has_mfma_cuts(reading)) {}
 
-  bool visit_rows(const Rows& a, const Rows& b, const ExpectationVisitor& visit) {
+  bool visit_rows(const Rows& a, const Rows& b, const ExpectationVisitor& visit, int thread) {
     const size_t cols = b.facts.size();
-    for (auto* sums : {&exact_, &magnitude_, &cut_}) sums->resize(a.facts.size() * cols);
+    for (auto* sums : {&exact_, &magnitude_, &cut_, &squares_}) sums->resize(a.facts.size() * cols);
     f64_product(a.values, b.values, a.width, exact_.data());
     f64_product(a.magnitudes, b.magnitudes, a.width, magnitude_.data());
     if (mfma_cuts_) f64_product(a.cuts, b.cuts, a.cut_width, cut_.data());
+    f64_product(a.tops, b.tops, a.top_width, squares_.data());
     row_.resize(cols);
     const int64_t first_col = b.first_row % subject_.cols();
     for (size_t m = 0; m < a.facts.size(); ++m) {
       const int64_t first = (a.first_row + m) * subject_.cols() + first_col;
       for (size_t n = 0; n < cols; ++n) {
         const size_t i = m * cols + n;
-        const Sums sums{exact_[i], magnitude_[i], cut_[i], a.facts[m].last_bit + b.facts[n].last_bit};
-        row_[n] = expectation(sums, first + n, first_col + n, a.facts[m].row_scale * b.facts[n].row_scale);
+        const Sums sums{exact_[i], magnitude_[i], cut_[i], squares_[i],
+                        a.facts[m].last_bit + b.facts[n].last_bit};
+        row_[n] = expectation(sums, first + n, first_col + n);
         row_[n].infinite_scale = a.facts[m].infinite_scale || b.facts[n].infinite_scale;
         row_[n].outside = a.facts[m].outside || b.facts[n].outside;
       }
-      if (!visit(first, row_)) return false;
+      if (!visit(first, row_, thread)) return false;
     }
     return true;
   }
 
  private:
-  // Where the products' sum may lie if it was rounded before `scale` was applied: rounding is monotonic, so
-  // the ends of the bound give the ends of that range.
-  std::pair<double, double> rounded_unscaled(double products, double bound, double scale) const {
-    const Format format = *reading_.rounded_unscaled;
-    const auto rounded = [&](double value) -> double { return to_float(format, from_double(format, value)); };
-    const double applied = reading_.narrow_row_scale ? rounded(scale) : scale;
-    return {rounded((products - bound) / scale) * applied, rounded((products + bound) / scale) * applied};
-  }
-
-  Expectation expectation(Sums sums, int64_t element, int64_t col, double row_scale) const {
-    const double products = sums.exact;
+  Expectation expectation(Sums sums, int64_t element, int64_t col) const {
     const double cut = std::min(sums.cut, kProductCut.share * sums.magnitude);
     if (subject_.acc.size() > 0 && reading_.acc_times > 0) sums.add(subject_.acc.view<float>()[element]);
-    const double before_bias = sums.exact;
     const bool biased = subject_.bias.size() > 0 && reading_.bias_times > 0;
-    if (biased) sums.add(static_cast<double>(subject_.bias.view<float>()[col]) * reading_.bias_times);
+    const double bias =
+        biased ? static_cast<double>(subject_.bias.view<float>()[col]) * reading_.bias_times : 0;
+    if (biased) sums.add(bias);
     if (reading_.centre) sums.exact = reading_.centre(element);
 
     const bool finite = std::isfinite(sums.exact);
@@ -122,24 +114,18 @@ class Block {
                 roundings_ * kSubnormalLoss) *
                growth_;
     }
-    if (reading_.rounded_unscaled) {
-      const auto [one_end, other_end] = rounded_unscaled(products, bound, row_scale);
-      if (std::isfinite(one_end) && std::isfinite(other_end)) {
-        sums.exact += (one_end + other_end) / 2 - products;
-        bound = std::abs(one_end - other_end) / 2 +
-                (term_roundings_ + kExtraAdditions) * kUnitRoundoff * sums.magnitude +
-                kExtraAdditions * kSubnormalLoss;
-      }
-    }
-    if (biased && subject_.format != Format::f32 && finite) {
-      bound += half_ulp(subject_.format, std::abs(before_bias) + bound);
-    }
+    // Among f32's subnormals, errors no longer shrink with the terms.
+    const double least_size = roundings_ * kSubnormalLoss / kLeastSpread;
+    const double squares = sums.squares + (finite ? sums.exact * sums.exact : 0) + least_size * least_size;
     // The totals of the positive and of the negative terms. Beside an Inf or a NaN, either may be all of
     // them.
     const double positive = finite ? (sums.magnitude + sums.exact) / 2 : sums.magnitude;
     const double negative = finite ? (sums.magnitude - sums.exact) / 2 : sums.magnitude;
     return {.exact = sums.exact,
             .bound = bound,
+            .magnitude = sums.magnitude,
+            .size = std::sqrt(squares),
+            .late_bias = subject_.format == Format::f32 ? 0 : bias,
             .overflows_up = positive + bound > kLargestF32,
             .overflows_down = negative + bound > kLargestF32};
   }
@@ -153,6 +139,7 @@ class Block {
   std::vector<double> exact_;
   std::vector<double> magnitude_;
   std::vector<double> cut_;
+  std::vector<double> squares_;
   std::vector<Expectation> row_;
 };
 
@@ -166,21 +153,65 @@ bool may_overflow_to(const Expectation& expected, float output) {
   return std::isfinite(exact) && (output > 0 ? up : down);
 }
 
-// From `exact` to the nearest number that the reading rounds to `output`, which is not NaN.
-double excess(const Reading& reading, double exact, float output) {
-  const FormatSpec f = spec(reading.rounding);
-  const double size = std::isinf(output) ? power_of_two(f.max_exponent() + 1) : std::abs(output);
-  // `exact` along the output's side of zero.
-  double along = output < 0 ? -exact : exact;
-  if (output == 0) along = std::abs(exact);
+// The sums that give an output.
+struct Cell {
+  double low;
+  double high;
 
-  // The sizes that round to `size`. Under a power of two the gap is half as wide, so it is taken just below.
+  double distance(double sum) const { return std::max({low - sum, sum - high, 0.0}); }
+};
+
+// `output` is a number of `format`, or Inf.
+Cell cell_of(Format format, bool truncates, double output) {
+  const double size = std::isinf(output) ? power_of_two(spec(format).max_exponent() + 1) : std::abs(output);
+  // Under a power of two the gap is half as wide, so it is taken just below.
   constexpr double kJustBelow = 1 - 0x1p-40;
-  const double half_above = half_ulp(reading.rounding, size);
-  const double least = reading.truncates ? size : size - half_ulp(reading.rounding, size * kJustBelow);
-  double most = reading.truncates ? size + 2 * half_above : size + half_above;
+  const double half_above = half_ulp(format, size);
+  const double least = truncates ? size : size - half_ulp(format, size * kJustBelow);
+  double most = truncates ? size + 2 * half_above : size + half_above;
   if (std::isinf(output)) most = kInfinity;
-  return std::max({least - along, along - most, 0.0});
+  if (output == 0) return {-most, most};
+  return output > 0 ? Cell{least, most} : Cell{-most, -least};
+}
+
+// The same where the sum is rounded before `bias` is added, in f32, and the result is rounded again. It runs
+// that backward: from the output to the first and the last number of the format that can give it, and from
+// those to the sums. Nothing if there is no such number.
+std::optional<Cell> cell_with_late_bias(const Reading& reading, double bias, float output) {
+  const Format format = reading.rounding;
+  const Cell outer = cell_of(format, false, output);
+  const double slack = 2 * kUnitRoundoff * std::abs(output);
+  const double low = outer.low - slack - bias;
+  const double high = outer.high + slack - bias;
+  const double first = std::ceil(low / (2 * half_ulp(format, low))) * 2 * half_ulp(format, low);
+  const double last = std::floor(high / (2 * half_ulp(format, high))) * 2 * half_ulp(format, high);
+  if (first > last) return std::nullopt;
+  return Cell{cell_of(format, reading.truncates, first).low + bias,
+              cell_of(format, reading.truncates, last).high + bias};
+}
+
+// For a finite exact sum, and an output that the reading can write.
+Fit place(const Reading& reading, const Expectation& expected, float output) {
+  const double exact = expected.exact;
+  Cell cell = cell_of(reading.rounding, reading.truncates, output);
+  Fit found{.excess = cell.distance(exact),
+            .limit = reading.noise.limit(exact, expected.size, expected.bound, expected.magnitude)};
+  // A tie is in two cells, and under a limit of 0 it must go the right way.
+  bool in_cell = found.excess == 0 && (found.limit > 0 || ideal_output(reading, exact) == output);
+  if (!in_cell && expected.late_bias != 0 && std::isfinite(output)) {
+    const auto late = cell_with_late_bias(reading, expected.late_bias, output);
+    if (late && late->distance(exact) <= found.excess) {
+      cell = *late;
+      found.excess = cell.distance(exact);
+      in_cell = found.excess == 0;
+    }
+  }
+  if (!in_cell) found.share = found.limit > 0 ? found.excess / found.limit : kInfinity;
+  if (std::isfinite(output) && std::isfinite(expected.size)) {
+    found.stray = reading.noise.stray(exact, cell.low, cell.high) / expected.size;
+    found.width = (cell.high - cell.low) / expected.size;
+  }
+  return found;
 }
 
 }  // namespace
@@ -191,10 +222,11 @@ Expectation expect(const Subject& subject, const Reading& reading, int64_t eleme
   a.read(subject, reading, 0, subject.a_row(element), 1);
   b.read(subject, reading, 1, subject.b_row(element), 1);
   Expectation result;
-  Block(subject, reading).visit_rows(a, b, [&](int64_t, std::span<const Expectation> row) {
+  const auto keep = [&](int64_t, std::span<const Expectation> row, int) {
     result = row[0];
     return true;
-  });
+  };
+  Block(subject, reading).visit_rows(a, b, keep, 0);
   return result;
 }
 
@@ -219,9 +251,18 @@ void expect_all(const Subject& subject, const Reading& reading, const Expectatio
       const int64_t col = index * b_step;
       b[thread].read(subject, reading, 1, subject.b_row(row * subject.cols() + col),
                      std::min(b_step, subject.cols() - col));
-      if (!blocks[thread].visit_rows(a, b[thread], visit)) going = false;
+      if (!blocks[thread].visit_rows(a, b[thread], visit, thread)) going = false;
     });
   }
+}
+
+std::vector<Expectation> expect_all(const Subject& subject, const Reading& reading) {
+  std::vector<Expectation> all(subject.size());
+  expect_all(subject, reading, [&](int64_t element, std::span<const Expectation> row, int) {
+    std::ranges::copy(row, all.begin() + element);
+    return true;
+  });
+  return all;
 }
 
 float ideal_output(const Reading& reading, double exact) {
@@ -233,7 +274,7 @@ float ideal_output(const Reading& reading, double exact) {
 
 Fit fit(const Subject& subject, const Reading& reading, const Expectation& expected, float output) {
   const double exact = expected.exact;
-  Fit found{kInfinity, kInfinity};
+  Fit found{.excess = kInfinity, .limit = expected.bound, .share = kInfinity};
   if (std::isnan(output)) {
     if (std::isnan(exact) || expected.infinite_scale) return {};
   } else if (!std::isfinite(exact)) {
@@ -241,47 +282,12 @@ Fit fit(const Subject& subject, const Reading& reading, const Expectation& expec
   } else if (expected.infinite_scale && std::isfinite(output)) {
     return found;
   } else if (reading.rounding == subject.format || ideal_output(reading, output) == output) {
-    found.excess = excess(reading, exact, output);
-    if (expected.bound == 0 && ideal_output(reading, exact) == output) return {};
-    if (expected.bound > 0) found.share = found.excess / expected.bound;
+    found = place(reading, expected, output);
   }
   if (found.fits()) return found;
   const bool clamped = subject.source.options.fp16_ovfl && std::isfinite(output) &&
                        (!std::isfinite(exact) || expected.overflows_up || expected.overflows_down);
-  return clamped || may_overflow_to(expected, output) ? Fit{kInfinity, 0} : found;
-}
-
-bool Standing::any_wrong() const { return std::memchr(wrong.data(), 1, wrong.size()) != nullptr; }
-
-std::vector<int64_t> Standing::worst(size_t count) const {
-  const std::span<const float> share = shares.view<float>();
-  const bool only_wrong = any_wrong();
-  std::vector<int64_t> largest;
-  for (int64_t i = 0; i < std::ssize(share); ++i) {
-    if (largest.size() == count && share[i] <= share[largest.back()]) continue;
-    const bool listed = only_wrong ? wrong[i] != 0 : share[i] > 0;
-    if (!listed) continue;
-    const auto place = std::ranges::find_if(largest, [&](int64_t other) { return share[other] < share[i]; });
-    largest.insert(place, i);
-    if (largest.size() > count) largest.pop_back();
-  }
-  return largest;
-}
-
-Standing standing_of(const Subject& subject, const Reading& reading) {
-  Standing standing{Tensor(DType::f32, subject.out.shape()), std::vector<uint8_t>(subject.size())};
-  float* const shares = standing.shares.edit<float>().data();
-  uint8_t* const wrong = standing.wrong.data();
-  expect_all(subject, reading, [&](int64_t element, std::span<const Expectation> row) {
-    for (const Expectation& expected : row) {
-      const Fit found = fit(subject, reading, expected, subject.value(element));
-      shares[element] = static_cast<float>(found.share);
-      if (!found.fits()) wrong[element] = 1;
-      ++element;
-    }
-    return true;
-  });
-  return standing;
+  return clamped || may_overflow_to(expected, output) ? Fit{.excess = kInfinity} : found;
 }
 
 }  // namespace mxref::verify

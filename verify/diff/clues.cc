@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "reference/dequantize.h"
 #include "verify/diff/diagnose.h"
 #include "verify/diff/solve.h"
 
@@ -14,9 +13,10 @@ namespace {
 constexpr int64_t kLongestPeriod = 256;
 // Scattered places must meet on so few positions of a tile less often than this.
 constexpr double kMostChance = 1e-3;
-// Fitted factors count as alike within the first of these, and a common one as 1 within the second.
+// A fitted factor counts as 1 within this, and a fit as whole if it leaves this share of the squared error.
 constexpr double kFactorSpread = 0.02;
-constexpr double kLeastGain = 0.005;
+// A region has at least this share of its outputs wrong.
+constexpr double kLeastDensity = 0.25;
 constexpr size_t kFactorsShown = 8;
 
 // The places at which `counts` is not zero.
@@ -55,12 +55,6 @@ std::optional<std::string> period_of(const std::vector<int64_t>& counts, std::st
 std::optional<std::string> coefficient_clue(const Trial& trial) {
   const auto coefficients = block_coefficients(trial);
   if (!coefficients) return std::nullopt;
-  const auto [least, most] = std::ranges::minmax(*coefficients);
-  if (most - least <= kFactorSpread * std::abs(most)) {
-    const double gain = (least + most) / 2;
-    if (std::abs(gain - 1) < kLeastGain) return std::nullopt;
-    return fmt::format("a sample of the outputs fits {:.3g} times the right sum", gain);
-  }
   std::vector<std::string> odd;
   for (size_t g = 0; g < coefficients->size() && odd.size() < kFactorsShown; ++g) {
     if (std::abs((*coefficients)[g] - 1) > kFactorSpread)
@@ -71,7 +65,60 @@ std::optional<std::string> coefficient_clue(const Trial& trial) {
                      odd.size() == kFactorsShown ? ", ..." : "");
 }
 
-void add_operand_notes(const Catalogue& catalogue, int side, std::vector<std::string>& notes) {
+// One factor on all outputs, if it accounts for nearly all of their error.
+std::optional<std::string> gain_clue(const Trial& trial) {
+  const Excerpt excerpt(trial.subject(), Excerpt::kSmall, trial.some_wrong(Excerpt::kSmall),
+                        Excerpt::Rest::none);
+  const Subject& part = excerpt.subject();
+  const std::vector<Expectation> expected = expect_all(part, part.right);
+  double sums = 0;
+  double errors = 0;
+  double both = 0;
+  double rounding = 0;
+  for (int64_t i = 0; i < part.size(); ++i) {
+    const double sum = expected[i].exact / expected[i].size;
+    const double error = part.value(i) / expected[i].size - sum;
+    if (!std::isfinite(error)) continue;
+    sums += sum * sum;
+    errors += error * error;
+    both += sum * error;
+    rounding += std::pow(half_ulp(part.format, part.value(i)) / expected[i].size, 2);
+  }
+  const double gain = both / sums;
+  const double left = errors - gain * both;
+  if (!trial.is_ample() || !(left <= std::min(kFactorSpread * errors + rounding, errors / 2)))
+    return std::nullopt;
+  return fmt::format("a sample of the outputs fits {:.4g} times the right sum", 1 + gain);
+}
+
+std::optional<std::string> scales_clue(const Trial& trial) {
+  const bool fits[] = {fits_other_scales(trial, 0), fits_other_scales(trial, 1)};
+  if (fits[0] == fits[1]) return std::nullopt;
+  const std::string operand = operand_name(fits[0] ? 0 : 1);
+  return fmt::format(
+      "the fault is in {0}'s scales: a sample of the outputs fits other values of {0}_scale, as when "
+      "another tensor's or another expert's are read",
+      operand);
+}
+
+// The wrong outputs in each row, and in each column.
+std::array<std::vector<int64_t>, 2> counts_of(const Trial& trial) {
+  const Subject& subject = trial.subject();
+  std::array<std::vector<int64_t>, 2> counts = {std::vector<int64_t>(subject.size() / subject.cols()),
+                                                std::vector<int64_t>(subject.cols())};
+  for (const int64_t element : trial.wrong()) {
+    ++counts[0][element / subject.cols()];
+    ++counts[1][element % subject.cols()];
+  }
+  return counts;
+}
+
+int64_t nonfinite_count(const Trial& trial) {
+  return std::ranges::count_if(
+      trial.wrong(), [&](int64_t element) { return !std::isfinite(trial.subject().value(element)); });
+}
+
+void add_operand_notes(const Catalogue& catalogue, int side, bool has_nans, std::vector<std::string>& notes) {
   const ScaledTensor& operand = catalogue.subject().operand(side);
   const Census& census = catalogue.census(side);
   const auto note = [&](int64_t count, std::string_view tensor, std::string_view what) {
@@ -82,22 +129,14 @@ void add_operand_notes(const Catalogue& catalogue, int side, std::vector<std::st
     nonfinite += decode(operand.format(), code).is_finite() ? 0 : census.codes[code];
   }
   note(nonfinite, "", "NaN or Inf codes");
-  if (spec(operand.format()).bits() == 8 && decode(operand.format(), kMinusZero).is_zero()) {
+  if (has_nans && spec(operand.format()).bits() == 8 && decode(operand.format(), kMinusZero).is_zero()) {
     note(census.codes[kMinusZero], "", "codes 0x80, which is -0 here and NaN in fnuz");
   }
   note(catalogue.code_buffer(side).row_stride - operand.cols(), "", "elements of padding after each row");
   if (!operand.scales()) return;
   note(catalogue.scale_buffer(side).row_stride - operand.scales()->cols(), "_scale",
        "elements of padding after each row");
-  const BlockFormat& format = operand.block_format();
-  if (may_become_e8m0(format)) {
-    const Tensor scales = cast(*operand.scales(), Format::f32);
-    const auto has_mantissa = [](uint32_t bits) {
-      return bits % (1U << spec(Format::f32).mantissa_bits) != 0;
-    };
-    note(std::ranges::count_if(scales.view<uint32_t>(), has_mantissa), "_scale",
-         "values that are no powers of two, which e8m0 cannot hold");
-  } else if (format.scale == ScaleFormat::e8m0) {
+  if (operand.block_format().scale == ScaleFormat::e8m0) {
     note(census.scale_bytes[0], "_scale", "bytes 0, which some decoders read as zero");
     note(census.scale_bytes[255], "_scale", "bytes 255, which mean NaN");
   }
@@ -105,32 +144,47 @@ void add_operand_notes(const Catalogue& catalogue, int side, std::vector<std::st
 
 }  // namespace
 
-Clusters find_clusters(const Trial& trial) {
-  const Subject& subject = trial.subject();
-  std::vector<int64_t> by_row(subject.size() / subject.cols());
-  std::vector<int64_t> by_col(subject.cols());
-  int64_t nonfinite = 0;
-  for (const int64_t element : trial.wrong()) {
-    ++by_row[element / subject.cols()];
-    ++by_col[element % subject.cols()];
-    nonfinite += std::isfinite(subject.value(element)) ? 0 : 1;
-  }
+Clusters find_clusters(const Trial& trial, bool is_explained) {
+  const auto [by_row, by_col] = counts_of(trial);
   Clusters clusters{intervals_of(by_row), intervals_of(by_col)};
-  for (const auto& clue :
-       {period_of(by_row, "rows"), period_of(by_col, "columns"), coefficient_clue(trial)}) {
+  for (const auto& clue : {period_of(by_row, "rows"), period_of(by_col, "columns")}) {
     if (clue) clusters.clues.push_back(*clue);
   }
-  if (nonfinite > 0)
+  // Each of these would find again what the one before has.
+  for (const auto find : {gain_clue, coefficient_clue, scales_clue}) {
+    const std::optional<std::string> clue = is_explained ? std::nullopt : find(trial);
+    if (!clue) continue;
+    clusters.clues.push_back(*clue);
+    break;
+  }
+  if (const int64_t nonfinite = nonfinite_count(trial); nonfinite > 0)
     clusters.clues.push_back(fmt::format("{} of the wrong outputs are NaN or Inf", nonfinite));
   return clusters;
 }
 
-std::vector<std::string> input_notes(const Catalogue& catalogue) {
+std::optional<std::string> region_of(const Trial& trial) {
+  const auto counts = counts_of(trial);
+  std::vector<std::string> sides;
+  int64_t area = 1;
+  for (int axis = 0; axis < 2; ++axis) {
+    const int64_t size = std::ssize(counts[axis]);
+    const int64_t occupied = size - std::ranges::count(counts[axis], 0);
+    area *= occupied;
+    // A few rows that are right may be so by chance, unless they lie together.
+    const std::vector<Interval> intervals = intervals_of(counts[axis]);
+    if (occupied == size || (4 * occupied > 3 * size && intervals.size() > 2)) continue;
+    sides.push_back(fmt::format("{} {}", axis == 0 ? "rows" : "columns", to_string(intervals)));
+  }
+  if (sides.empty() || kLeastDensity * static_cast<double>(area) > static_cast<double>(trial.wrong().size()))
+    return std::nullopt;
+  return fmt::to_string(fmt::join(sides, " and "));
+}
+
+std::vector<std::string> input_notes(const Catalogue& catalogue, const Trial& trial) {
   std::vector<std::string> notes;
-  add_operand_notes(catalogue, 0, notes);
-  add_operand_notes(catalogue, 1, notes);
+  for (int side = 0; side < 2; ++side) add_operand_notes(catalogue, side, nonfinite_count(trial) > 0, notes);
   const int64_t k_count = catalogue.subject().k_count();
-  if (k_count % kUsualKTile != 0)
+  if (k_count > kUsualKTile && k_count % kUsualKTile != 0)
     notes.push_back(fmt::format("K = {} is no multiple of {}, so a tiled kernel must mask its tail", k_count,
                                 kUsualKTile));
   return notes;

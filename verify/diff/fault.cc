@@ -1,9 +1,12 @@
 // The catalogue itself, and the faults that belong to neither operand.
 #include "verify/diff/fault.h"
 
+#include <fmt/ranges.h>
 #include <algorithm>
 #include <cmath>
 #include <map>
+
+#include "base/advice.h"
 
 namespace mxref::verify {
 namespace {
@@ -138,15 +141,11 @@ void add_output_faults(Catalogue& catalogue) {
           [=](Reading& r) { r.bias_times = times; });
     }
   }
-  if (subject.format != Format::f32) {
-    add(output_rounding, fmt::format("the sum is cut to {} toward zero, not rounded", name(subject.format)),
-        kRounding, Rarity::typical, [](Reading& r) { r.truncates = true; });
-    return;
-  }
+  if (subject.format != Format::f32) return;
   for (const Format format : {Format::bf16, Format::f16}) {
     add(output_rounding,
-        fmt::format("the sum is rounded to {0} and stored as f32; if that is meant, pass --out-dtype {0}",
-                    name(format)),
+        fmt::format("the sum is rounded to {} and stored as f32; if that is meant, pass {}", name(format),
+                    option_text("out_dtype", name(format))),
         kRounding, format == Format::bf16 ? Rarity::typical : Rarity::rare,
         [=](Reading& r) { r.rounding = format; });
   }
@@ -155,20 +154,34 @@ void add_output_faults(Catalogue& catalogue) {
 }  // namespace
 
 Names<FaultKind> names_of(FaultKind) {
-  static constexpr Name<FaultKind> kRows[] = {
-      {unwritten_output, "unwritten-output"}, {stale_input, "stale-input"},
-      {scale_decode, "scale-decode"},         {scale_transposed, "scale-transposed"},
-      {scale_as_number, "scale-as-number"},   {fnuz, "fnuz"},
-      {nibble_order, "nibble-order"},         {k_range, "k-range"},
-      {scale_layout, "scale-layout"},         {scale_stride, "scale-stride"},
-      {scale_block, "scale-block"},           {shard_cuts_block, "shard-cuts-block"},
-      {scale_ignored, "scale-ignored"},       {scale_bias, "scale-bias"},
-      {scale_rounded, "scale-rounded"},       {scale_spill, "scale-spill"},
-      {payload_layout, "payload-layout"},     {padding_read, "padding-read"},
-      {special_code, "special-code"},         {subnormal_flush, "subnormal-flush"},
-      {element_format, "element-format"},     {epilogue, "epilogue"},
-      {output_rounding, "output-rounding"},   {narrow_accumulation, "narrow-accumulation"},
-      {other_arithmetic, "other-arithmetic"}};
+  static constexpr Name<FaultKind> kRows[] = {{unwritten_output, "unwritten-output"},
+                                              {stale_input, "stale-input"},
+                                              {scale_decode, "scale-decode"},
+                                              {scale_transposed, "scale-transposed"},
+                                              {scale_as_number, "scale-as-number"},
+                                              {fnuz, "fnuz"},
+                                              {nibble_order, "nibble-order"},
+                                              {k_range, "k-range"},
+                                              {scale_layout, "scale-layout"},
+                                              {scale_stride, "scale-stride"},
+                                              {scale_block, "scale-block"},
+                                              {shard_cuts_block, "shard-cuts-block"},
+                                              {scale_ignored, "scale-ignored"},
+                                              {scale_bias, "scale-bias"},
+                                              {scale_rounded, "scale-rounded"},
+                                              {scale_spill, "scale-spill"},
+                                              {payload_layout, "payload-layout"},
+                                              {padding_read, "padding-read"},
+                                              {special_code, "special-code"},
+                                              {subnormal_flush, "subnormal-flush"},
+                                              {element_format, "element-format"},
+                                              {epilogue, "epilogue"},
+                                              {output_rounding, "output-rounding"},
+                                              {narrow_accumulation, "narrow-accumulation"},
+                                              {fast_accumulation, "fast-accumulation"},
+                                              {tf32, "tf32"},
+                                              {quantized_activations, "quantized-activations"},
+                                              {other_arithmetic, "other-arithmetic"}};
   return {"fault kind", kRows};
 }
 
@@ -206,6 +219,7 @@ Catalogue::Catalogue(const Subject& subject)
   add_padding_reads(*this);
   add_stale_inputs(*this);
   add_output_faults(*this);
+  for (Fault& fault : precision_faults(subject)) add(std::move(fault));
   std::multimap<FaultKind, Fault> by_kind;
   for (Fault& fault : faults_) by_kind.emplace(fault.name.kind, std::move(fault));
   faults_.clear();
@@ -251,6 +265,37 @@ Catalogue::Buffer Catalogue::scale_buffer(int side) const {
                    8 * size_of(scales.dtype()));
 }
 
+std::vector<Fault> precision_faults(const Subject& subject) {
+  std::vector<Fault> faults;
+  if (subject.format != Format::f32) {
+    faults.push_back({{output_rounding, "",
+                       fmt::format("the sum is cut to {} toward zero, not rounded", name(subject.format))},
+                      kRounding,
+                      Rarity::typical,
+                      [](Reading& reading) { reading.truncates = true; }});
+  }
+  for (const Format format : {Format::bf16, Format::f16}) {
+    for (const std::vector<int>& sides : {std::vector{0}, {1}, {0, 1}}) {
+      const auto has_f32_scales = [&](int side) {
+        return subject.operand(side).block_format().scale == ScaleFormat::f32;
+      };
+      if (!std::ranges::all_of(sides, has_f32_scales)) continue;
+      faults.push_back({{scale_rounded, sides.size() == 1 ? operand_name(sides[0]) : kBothOperands,
+                         fmt::format("the scales are rounded to {}", name(format))},
+                        parts_of(sides.front(), kScaleValue) | parts_of(sides.back(), kScaleValue),
+                        Rarity::rare,
+                        [=](Reading& reading) {
+                          for (const int side : sides) {
+                            reading.operands[side].scale_value = [=](uint32_t bits) {
+                              return to_float(format, convert(Format::f32, bits, format));
+                            };
+                          }
+                        }});
+    }
+  }
+  return faults;
+}
+
 Fault gain_fault(FaultKind kind, int exponent, Rarity rarity) {
   const auto cause = kind == fnuz ? "a conversion between fn and fnuz is missing or repeated"
                                   : "a scale's exponent bias is off";
@@ -260,14 +305,20 @@ Fault gain_fault(FaultKind kind, int exponent, Rarity rarity) {
           [=](Reading& reading) { reading.gain = std::ldexp(1.0, exponent); }};
 }
 
-Fault k_range_fault(const std::vector<KRun>& runs, Rarity rarity) {
+std::string k_words(int64_t begin, int64_t end) { return fmt::format("k in [{}, {})", begin, end); }
+
+std::string first_ranges(const std::vector<std::string>& parts) {
   constexpr size_t kShown = 4;
-  std::string detail;
-  for (const KRun& run : std::span(runs).first(std::min(runs.size(), kShown))) {
-    detail += fmt::format("{}k in [{}, {}) is {}", detail.empty() ? "" : "; ", run.begin, run.end,
-                          run.times == 0 ? "left out" : "added twice");
-  }
-  if (runs.size() > kShown) detail += fmt::format("; and {} more ranges", runs.size() - kShown);
+  const std::string first =
+      fmt::to_string(fmt::join(std::span(parts).first(std::min(parts.size(), kShown)), "; "));
+  return parts.size() > kShown ? fmt::format("{}; and {} more ranges", first, parts.size() - kShown) : first;
+}
+
+Fault k_range_fault(const std::vector<KRun>& runs, Rarity rarity) {
+  std::vector<std::string> parts;
+  for (const KRun& run : runs)
+    parts.push_back(k_words(run.begin, run.end) + (run.times == 0 ? " is left out" : " is added twice"));
+  std::string detail = first_ranges(parts);
   const auto boundary = static_cast<uint64_t>(runs[0].begin > 0 ? runs[0].begin : runs[0].end);
   const uint64_t widest_tile = boundary & -boundary;  // The largest power of two that divides it.
   if (runs.size() == 1 && widest_tile > kMxBlock)

@@ -95,6 +95,10 @@ void add_scale_place_faults(Catalogue& catalogue);
 void add_scale_value_faults(Catalogue& catalogue);
 void add_code_faults(Catalogue& catalogue);
 
+// The faults that cost only a little precision: a truncated output, and f32 scales that are rounded to 16
+// bits.
+std::vector<Fault> precision_faults(const Subject& subject);
+
 inline std::string operand_name(int side) { return side == 0 ? "a" : "b"; }
 
 // Whether kernels turn such scales into e8m0 for the matrix unit: floats of 16 bits or more, on tiles along
@@ -106,6 +110,10 @@ constexpr bool may_become_e8m0(const BlockFormat& format) {
 // The products come out 2^exponent times too large. The catalogue has the exponents up to +-kListedGains.
 inline constexpr int kListedGains = 2;
 Fault gain_fault(FaultKind kind, int exponent, Rarity rarity);
+// "k in [0, 32)"
+std::string k_words(int64_t begin, int64_t end);
+// The first few of `parts`, and how many more ranges there are.
+std::string first_ranges(const std::vector<std::string>& parts);
 Fault k_range_fault(const std::vector<KRun>& runs, Rarity rarity);
 // The bytes that kernels are known to read as NaN: the e8m0 scale 2^7, and the fp8 code of -0.
 inline constexpr uint32_t kScaleOf128 = static_cast<uint32_t>(E8m0::one) + 7;

@@ -34,6 +34,9 @@ enum class FaultKind : uint8_t {
   epilogue,
   output_rounding,
   narrow_accumulation,
+  fast_accumulation,
+  tf32,
+  quantized_activations,
   other_arithmetic,
 };
 

@@ -1,136 +1,290 @@
+// There are thousands of candidates, and one costs a whole product. So each is first tried on a few outputs,
+// the probes, by the scalar definition; then on the excerpt; and only then in full. Whatever refutes one
+// becomes a probe: in a 16-bit output, few tell arithmetics apart.
 #include "verify/diff/identify.h"
 
 #include <algorithm>
-#include <set>
+#include <cmath>
+#include <map>
 
 #include "base/parallel.h"
 #include "reference/dot_scalar.h"
+#include "verify/diff/usual_orders.h"
 
 namespace mxref::verify {
 namespace {
 
-constexpr int64_t kTileWidths[] = {32, 64, 128, 256, 512, 1024};
-// The outputs on which candidates are first tried, and how many more a failed full comparison adds.
-constexpr int64_t kFirstProbes = 16;
-constexpr size_t kMoreProbes = 32;
+constexpr int64_t kFirstProbes = 6;
+constexpr size_t kMoreProbes = 16;
+// With fewer refuting outputs than this in the excerpt, a survey is asked for more.
+constexpr size_t kFewProbes = 4;
+// A unit is given up if the output is this many times further from its chain than its other orders are. These
+// are at least f32's roundings apart.
+constexpr double kMostOrderSpread = 10;
+constexpr double kLeastOrderSpread = 0x1p-22;
+constexpr int64_t kLeastKForThreads = 256;
 
-// K in 2 to 8, 16 or 32 parts, each rounded up to whole tiles; and parts of a fixed size.
-std::set<int64_t> split_widths(int64_t k_count) {
-  std::set<int64_t> widths;
-  for (const int64_t tile : kTileWidths) {
-    for (const int parts : {2, 3, 4, 5, 6, 7, 8, 16, 32})
-      widths.insert(round_up(ceil_div(k_count, parts), tile));
-    widths.insert(tile);
-  }
-  widths.erase(widths.lower_bound(k_count), widths.end());
-  return widths;
+ScalarUnit scalar_unit(const Subject& subject, const Arithmetic& how,
+                       const std::array<MatrixView, 2>& matrices, int64_t element) {
+  return {how, matrices[0], matrices[1], subject.a_row(element) % subject.out.rows(),
+          element % subject.cols()};
 }
 
-// `nested` adds panels, and tiles within splits: the forms of vLLM's kernels for gfx950.
-std::vector<Order> usual_orders(int64_t k_count, bool nested) {
-  std::vector<Order> orders;
-  std::set<int64_t> splits = split_widths(k_count);
-  splits.insert(0);
-  for (const int64_t split : splits) {
-    const int64_t span = split > 0 ? split : k_count;
-    if (split > 0) orders.push_back({.split = split});
-    for (const int64_t tile : kTileWidths) {
-      if (tile >= span || (split > 0 && (!nested || split % tile != 0))) continue;
-      orders.push_back({.split = split, .tile = tile, .fresh_tiles = true});
-      for (const int panels : {2, 4}) {
-        if (nested && split % (panels * tile) == 0)
-          orders.push_back({.split = split, .tile = tile, .panels = panels});
-      }
+std::array<MatrixView, 2> matrices_of(const Subject& subject, int64_t element) {
+  return {subject.operand(0).matrix(subject.a_row(element) / subject.out.rows()),
+          subject.operand(1).matrix(subject.b_row(element) / subject.cols())};
+}
+
+template <class Unit>
+uint32_t output_of(const Subject& subject, const Unit& unit, int64_t element) {
+  float sum = subject.acc.size() > 0 ? subject.acc.view<float>()[element] : 0;
+  sum_in_order(unit.how.order, subject.k_count(), unit, sum);
+  return finish_output(unit.how, sum,
+                       subject.bias.size() > 0 ? &subject.bias.view<float>()[unit.n] : nullptr);
+}
+
+// A unit's sums from zero over [begin, end) for one output. Most orders share most of them.
+using KnownSums = std::map<std::pair<int64_t, int64_t>, float>;
+
+struct RememberingUnit : ScalarUnit {
+  KnownSums& known;
+
+  void chain(float& sum, int64_t begin, int64_t end) const { chain_with_scales(how, *this, sum, begin, end); }
+
+  // Flattened, since the search spends most of its time in the small functions below this one.
+  [[gnu::flatten]] void passes(float& sum, int64_t begin, int64_t end) const {
+    if (bits_of(sum) != 0) return ScalarUnit::passes(sum, begin, end);
+    const auto [entry, is_new] = known.try_emplace({begin, end});
+    if (is_new) ScalarUnit::passes(entry->second, begin, end);
+    sum = entry->second;
+  }
+};
+
+// One unit, fed in one way, in all its orders.
+class Family {
+ public:
+  Family(const Subject& subject, Nans nans, const DotOptions& first, bool has_orders)
+      : subject_(subject),
+        nans_(nans),
+        first_(first),
+        has_orders_(has_orders && first.target != Target::exact) {
+    add(first.order);
+  }
+
+  bool is_spent() const { return next_ == candidates_.size() && !has_orders_; }
+  bool is_at_first() const { return next_ < first_count_; }
+  const DotOptions& candidate() const { return candidates_[next_]; }
+  Target target() const { return first_.target; }
+  void skip() { ++next_; }
+
+  // Goes on to the next candidate that gives all the probes, if any.
+  void screen(std::vector<int64_t> probes) {
+    for (; !is_spent(); ++next_) {
+      if (next_ == candidates_.size()) add_orders(probes);
+      if (is_spent() || target() == Target::exact) return;
+      const Arithmetic how = arithmetic_of(subject_.source.inputs, candidate());
+      const auto refuting = std::ranges::find_if(probes, [&](int64_t element) {
+        return !same_code(subject_.format, given_[element], output(how, element), nans_);
+      });
+      if (refuting == probes.end()) return;
+      std::rotate(probes.begin(), refuting, refuting + 1);
     }
   }
-  return orders;
-}
 
-std::vector<DotOptions> candidates(const Subject& subject) {
+ private:
+  void add(const Order& order) {
+    DotOptions options = first_;
+    options.order = order;
+    if (why_refused(subject_.source.inputs, options)) return;
+    candidates_.push_back(options);
+    options.order.bias_after_rounding = !order.bias_after_rounding;
+    if (subject_.bias.size() > 0 && subject_.format != Format::f32) candidates_.push_back(options);
+    if (order == first_.order) first_count_ = candidates_.size();
+  }
+
+  void add_orders(std::span<const int64_t> probes) {
+    has_orders_ = false;
+    if (candidates_.empty() || is_out_of_reach(probes.first(std::min<size_t>(probes.size(), kFirstProbes))))
+      return;
+    for (const Order& order : usual_orders(subject_.source.inputs, first_)) add(order);
+  }
+
+  uint32_t output(const Arithmetic& how, int64_t element) {
+    const std::array<MatrixView, 2> matrices = matrices_of(subject_, element);
+    return output_of(
+        subject_, RememberingUnit{scalar_unit(subject_, how, matrices, element), known_[element]}, element);
+  }
+
+  // The shortest tiles and the one chain are about as far apart as two orders get.
+  bool is_out_of_reach(std::span<const int64_t> probes) {
+    Arithmetic chain = arithmetic_of(subject_.source.inputs, first_);
+    chain.out = Format::f32;
+    Arithmetic tiled = chain;
+    tiled.order.promote = std::max<int64_t>(kKMultiple, regrouped_span(tiled.order));
+    double apart = 0;
+    double off = 0;
+    for (const int64_t element : probes) {
+      const double sum = float_of(output(chain, element));
+      const double given = subject_.value(element);
+      const double larger_end = std::max(std::abs(given), std::abs(given - subject_.addend(element)));
+      const double rounding = kLeastOrderSpread * larger_end;
+      apart += std::pow(sum - float_of(output(tiled, element)), 2) +
+               static_cast<double>(subject_.k_count()) * rounding * rounding;
+      off += std::pow(std::max(std::abs(given - sum) - 2 * half_ulp(subject_.format, larger_end), 0.0), 2);
+    }
+    return off > kMostOrderSpread * kMostOrderSpread * apart;
+  }
+
+  const Subject& subject_;
+  const Memory given_{subject_.out};
+  Nans nans_;
+  DotOptions first_;
+  bool has_orders_;  // That are not among the candidates yet.
+  std::vector<DotOptions> candidates_;
+  size_t first_count_ = 0;
+  size_t next_ = 0;
+  std::map<int64_t, KnownSums> known_;
+};
+
+std::vector<Family> families_of(const Subject& subject, const IdentifyOptions& identify) {
   const DotInputs& inputs = subject.source.inputs;
   DotOptions stated = subject.source.options;
   stated.out = subject.format;
-  std::vector<DotOptions> list;
-  const auto add = [&](DotOptions options) {
-    if (why_refused(inputs, options)) return;
-    list.push_back(options);
-    options.order.bias_after_rounding = !options.order.bias_after_rounding;
-    if (inputs.bias && options.out != Format::f32) list.push_back(options);
+  std::vector<Family> families;
+  const auto add = [&](const DotOptions& options, bool has_orders) {
+    if (!why_refused(inputs, options)) families.emplace_back(subject, identify.nans, options, has_orders);
   };
-  const auto add_each_scaling = [&](Target target, const Order& order) {
+  const bool has_own =
+      subject.source.stored.options.arithmetic.has(&DotOptions::target) || stated.order != Order();
+  if (has_own || identify.tries_own_first) add(stated, false);
+
+  const bool has_float_scales =
+      inputs.a.block_format().has_float_scales() || inputs.b.block_format().has_float_scales();
+  const int narrowest = std::min(spec(inputs.a.format()).bits(), spec(inputs.b.format()).bits());
+  for (const Target target : all<Target>()) {
     DotOptions options = stated;
     options.target = target;
-    options.order = order;
-    add(options);
-    if (target == Target::exact || (!inputs.a.scales() && !inputs.b.scales()) || why_refused(inputs, options))
-      return;
+    if (target != stated.target && target != Target::exact && stated.order != Order()) add(options, false);
+    options.order = {};
+    add(options, true);
+    if (target == Target::exact || why_refused(inputs, options)) continue;
+    // Triton's mma.sync keeps 4 bytes of the narrower operand in a lane.
+    DotOptions regrouped = options;
+    regrouped.order.k_width = narrowest == 4 ? 8 : 4;
+    if (narrowest < 16) add(regrouped, true);
+    if (!inputs.a.scales() && !inputs.b.scales()) continue;
     const bool software = arithmetic_of(inputs, options).scales == Arithmetic::Scales::after_tiles;
-    options.order.fused_scale = true;
-    if (software &&
-        (inputs.a.block_format().has_float_scales() || inputs.b.block_format().has_float_scales()))
-      add(options);
-    options.order = order;
-    options.scaling = software ? Scaling::dot_scaled : Scaling::software;
-    if (order == Order()) add(options);
-  };
-
-  if (subject.source.stored.options.arithmetic.has(&DotOptions::target) || stated.order != Order())
-    add(stated);
-  for (const Target target : all<Target>()) add_each_scaling(target, {});
-  for (const Target target : all<Target>()) {
-    if (target == Target::exact) continue;
-    if (stated.order != Order()) add_each_scaling(target, stated.order);
-    for (const Order& order : usual_orders(subject.k_count(), target == Target::gfx950))
-      add_each_scaling(target, order);
+    options.scaling = regrouped.scaling = software ? Scaling::dot_scaled : Scaling::software;
+    add(options, has_float_scales);
+    if (narrowest < 16) add(regrouped, false);
   }
-  return list;
+  return families;
 }
+
+class Search {
+ public:
+  Search(Examination& examination, const IdentifyOptions& options)
+      : examination_(examination),
+        subject_(examination.subject()),
+        options_(options),
+        probes_(scatter(subject_.size(), kFirstProbes)) {}
+
+  Matches run() {
+    std::vector<Family> families = families_of(subject_, options_);
+    add_hard_probes();
+    Progress progress("looking for the arithmetic", std::ssize(families));
+    for (const bool first_only : {true, false}) {
+      for (size_t i = 0; i < families.size(); ++i) {
+        progress.report(static_cast<int64_t>(i));
+        Family& family = families[i];
+        while (is_open(family)) {
+          if (screened_ < probes_.size()) screen_all(families);
+          if (family.is_spent() || (first_only && !family.is_at_first())) break;
+          if (accept(family.candidate())) break;
+          family.skip();
+          family.screen(probes_);
+        }
+      }
+    }
+    return matches_;
+  }
+
+ private:
+  bool is_open(const Family& family) const {
+    const auto has_target = [&](const std::vector<DotOptions>& list) {
+      return std::ranges::find(list, family.target(), &DotOptions::target) != list.end();
+    };
+    return !family.is_spent() && !has_target(matches_.sure) && !has_target(matches_.on_sample);
+  }
+
+  void screen_all(std::vector<Family>& families) {
+    const auto screen = [&](int64_t i, int) {
+      if (is_open(families[i])) families[i].screen(probes_);
+    };
+    parallel_for("looking for the arithmetic", std::ssize(families), screen,
+                 subject_.k_count() >= kLeastKForThreads ? thread_count() : 1);
+    screened_ = probes_.size();
+  }
+
+  DotOptions exact_options() const {
+    return {Target::exact, subject_.format, subject_.source.options.scale_decode};
+  }
+
+  // The outputs that are not their rounded exact sums.
+  void add_hard_probes() {
+    if (refute_on(examination_.excerpt(), exact_options()) >= kFewProbes) return;
+    const Survey* const survey = examination_.survey();
+    if (survey == nullptr) return;
+    probes_.insert(
+        probes_.begin(), survey->hard.begin(),
+        survey->hard.begin() +
+            static_cast<int64_t>(std::min(survey->hard.size(), std::max(survey->differing, kMoreProbes))));
+    hard_.emplace(subject_, Excerpt::kSmall, survey->hard, Excerpt::Rest::none);
+  }
+
+  // Gives how many outputs refute the candidate, up to kMoreProbes.
+  size_t refute_on(const Excerpt& excerpt, const DotOptions& candidate) {
+    const std::vector<int64_t> found =
+        differences(excerpt.subject().out, dot(excerpt.inputs(), candidate), options_.nans, kMoreProbes);
+    for (const int64_t own : found) probes_.insert(probes_.begin(), excerpt.element_of(own));
+    return found.size();
+  }
+
+  bool accept(const DotOptions& candidate) {
+    if (refute_on(examination_.excerpt(), candidate) > 0 || (hard_ && refute_on(*hard_, candidate) > 0))
+      return false;
+    if (!examination_.excerpt().is_whole()) {
+      if (!matches_.sure.empty() && !options_.computes_all && is_large(subject_)) {
+        matches_.on_sample.push_back(candidate);
+        return true;
+      }
+      const std::vector<int64_t> found = differences(
+          subject_.out, examination_.dot(subject_.source.inputs, candidate), options_.nans, kMoreProbes);
+      probes_.insert(probes_.begin(), found.begin(), found.end());
+      if (!found.empty()) return false;
+    }
+    matches_.sure.push_back(candidate);
+    return true;
+  }
+
+  Examination& examination_;
+  const Subject& subject_;
+  IdentifyOptions options_;
+  std::vector<int64_t> probes_;
+  size_t screened_ = 0;  // How many probes there were when all families were last screened.
+  std::optional<Excerpt> hard_;
+  Matches matches_;
+};
 
 }  // namespace
 
-bool same_code(Format format, uint32_t a, uint32_t b, Nans nans) {
-  return a == b || (nans == Nans::by_class && decode(format, a).is_nan() && decode(format, b).is_nan());
-}
-
-// Flattened, since the search for an arithmetic spends most of its time in the small functions below this
-// one.
 [[gnu::flatten]] uint32_t target_output(const Subject& subject, const Arithmetic& how, int64_t element) {
-  const int64_t batch = subject.a_row(element) / subject.out.rows();
-  const int64_t col = element % subject.cols();
-  return hardware_output(how, subject.operand(0).matrix(batch),
-                         subject.operand(1).matrix(subject.b_row(element) / subject.cols()),
-                         subject.a_row(element) % subject.out.rows(), col,
-                         subject.acc.size() > 0 ? subject.acc.view<float>()[element] : 0,
-                         subject.bias.size() > 0 ? &subject.bias.view<float>()[col] : nullptr);
+  const std::array<MatrixView, 2> matrices = matrices_of(subject, element);
+  return output_of(subject, scalar_unit(subject, how, matrices, element), element);
 }
 
-std::optional<DotOptions> identify(const Subject& subject, Nans nans) {
-  const Memory given(subject.out);
-  // A candidate is computed in full only if it gives these elements. Those on which one fails go to the
-  // front: in a 16-bit output they are the few that tell arithmetics apart.
-  std::vector<int64_t> probes = scatter(subject.size(), kFirstProbes);
-  const std::vector<DotOptions> list = candidates(subject);
-  Progress progress("looking for the arithmetic", std::ssize(list));
-  for (const DotOptions& options : list) {
-    progress.report(&options - list.data());
-    if (options.target != Target::exact) {
-      const Arithmetic how = arithmetic_of(subject.source.inputs, options);
-      const auto refuting = std::ranges::find_if(probes, [&](int64_t element) {
-        return !same_code(subject.format, given[element], target_output(subject, how, element), nans);
-      });
-      if (refuting != probes.end()) {
-        std::rotate(probes.begin(), refuting, refuting + 1);
-        continue;
-      }
-    }
-    const Memory computed(dot(subject.source.inputs, options));
-    const size_t known = probes.size();
-    for (int64_t i = 0; i < subject.size() && probes.size() < known + kMoreProbes; ++i) {
-      if (!same_code(subject.format, given[i], computed[i], nans)) probes.insert(probes.begin(), i);
-    }
-    if (probes.size() == known) return options;
-  }
-  return std::nullopt;
+Matches identify(Examination& examination, const IdentifyOptions& options) {
+  return Search(examination, options).run();
 }
 
 }  // namespace mxref::verify

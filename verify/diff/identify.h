@@ -1,22 +1,26 @@
-// Which target and summation order an output equals bit for bit.
+// Which targets, in which summation orders, an output equals bit for bit.
 #pragma once
 
-#include <optional>
-
-#include "verify/diff/reading.h"
+#include "verify/diff/examination.h"
 
 namespace mxref::verify {
-
-enum class Nans : uint8_t { by_class, by_bits };
-
-// Whether two codes of `format` count as equal.
-bool same_code(Format format, uint32_t a, uint32_t b, Nans nans);
 
 // One output of a hardware target by its scalar definition, as a code of how.out.
 uint32_t target_output(const Subject& subject, const Arithmetic& how, int64_t element);
 
-// The first of these that gives the output: the case's own options, `exact`, each target as one chain, and
-// each target in the tiled and split orders that kernels use.
-std::optional<DotOptions> identify(const Subject& subject, Nans nans);
+struct Matches {
+  // At most one for each target. The case's own options come first, then `exact`, then the targets that fit
+  // as one chain, then those that fit in another order that kernels use.
+  std::vector<DotOptions> sure;
+  std::vector<DotOptions> on_sample;  // Those that were not computed in full, since another had matched.
+};
+
+struct IdentifyOptions {
+  Nans nans = Nans::by_class;
+  bool tries_own_first = false;  // The case's options, also where they are only the defaults.
+  bool computes_all = true;      // Whether every match is computed in full on a large output.
+};
+
+Matches identify(Examination& examination, const IdentifyOptions& options);
 
 }  // namespace mxref::verify

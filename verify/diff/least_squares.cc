@@ -1,6 +1,4 @@
 // Fits of the output to the contributions of the K blocks.
-#include <fmt/ranges.h>
-
 #include <Eigen/Cholesky>
 #include <algorithm>
 #include <atomic>
@@ -29,9 +27,9 @@ constexpr double kTiny = 1e-150;
 // A fit takes a few equations for each unknown, and some more, since outputs that are not finite give none.
 constexpr int64_t kEquationsPerUnknown = 4;
 constexpr int64_t kSpareEquations = 64;
-// In fewer rows of scales, some order of them would fit any factors that happen to be powers of two.
-constexpr int64_t kLeastRowsForOrder = 4;
-constexpr size_t kBlocksShown = 24;
+// Other scales are said to fit if they do in this many rows, each with this many more outputs than scales.
+constexpr size_t kRowsForOtherScales = 16;
+constexpr int64_t kLeastSpareOutputs = 6;
 
 // The exact contributions of each `width` k to the product of row `m` of `a` and row `n` of `b`.
 Eigen::VectorXd contributions(const Rows& a, int64_t m, const Rows& b, int64_t n, int64_t width) {
@@ -185,6 +183,12 @@ class ScaleSolver {
   Rows others_;
 };
 
+bool can_solve_scales(const Trial& trial, int side) {
+  const ScaledTensor& operand = trial.subject().operand(side);
+  return operand.scales() && operand.tile() != kTensorTile && operand.scales()->cols() <= kMaxUnknowns &&
+         trial.subject().out.batch() == 1 && trial.is_ample();
+}
+
 }  // namespace
 
 std::optional<std::vector<double>> block_coefficients(const Trial& trial) {
@@ -200,58 +204,6 @@ std::optional<std::vector<double>> block_coefficients(const Trial& trial) {
   std::vector<double> coefficients(blocks);
   std::ranges::transform(solution->factors, coefficients.begin(), [](double factor) { return 1 + factor; });
   return coefficients;
-}
-
-std::optional<Fault> solve_block_order(const Trial& trial, int side) {
-  const Subject& subject = trial.subject();
-  const ScaledTensor& operand = subject.operand(side);
-  if (operand.tile().cols == kWhole) return std::nullopt;
-  if (!operand.scales() || operand.scales()->rows() < kLeastRowsForOrder || !trial.is_ample())
-    return std::nullopt;
-  // Unknown (g, i) is 1 if block g takes the scale of block i of its group: of the whole row if that is
-  // short.
-  const int64_t blocks = operand.scales()->cols();
-  int64_t group = blocks;
-  for (const int64_t narrower : {8, 4}) {
-    if (blocks * group > kMaxUnknowns) group = narrower;
-  }
-  if (blocks * group > kMaxUnknowns) return std::nullopt;
-  const auto source = [&](int64_t g, int64_t i) { return std::min(g / group * group + i, blocks - 1); };
-  const OperandReading& right = subject.right.operands[side];
-  const int64_t width = operand.tile().cols;
-  const int64_t count = (kEquationsPerUnknown - 1) * blocks * group + kSpareEquations;
-  ErrorFit fit(subject, blocks * group, count);
-  for_some_outputs(trial, count, width, [&](int64_t element, const Eigen::VectorXd& parts) {
-    const int64_t row = side == 0 ? subject.a_row(element) : subject.b_row(element);
-    const auto scale = [&](int64_t g) {
-      return right.scale_value(right.scales.memory[right.scales.address(row, g * width)]);
-    };
-    Eigen::VectorXd terms = Eigen::VectorXd::Zero(blocks * group);
-    for (int64_t g = 0; g < blocks; ++g) {
-      for (int64_t i = 0; i < group && source(g, i) % group == i; ++i)
-        terms[g * group + i] = parts[g] * (scale(source(g, i)) / scale(g) - 1);
-    }
-    fit.add(element, parts, terms);
-  });
-  const auto solution = fit.solve();
-  if (!solution) return std::nullopt;
-
-  std::vector<int64_t> order(blocks);
-  for (int64_t g = 0; g < blocks; ++g) {
-    Eigen::Index best = 0;
-    order[g] = solution->factors.segment(g * group, group).maxCoeff(&best) > 0.5 ? source(g, best) : g;
-  }
-  const auto shown = std::span(order).first(std::min(order.size(), kBlocksShown));
-  return Fault{{FaultKind::scale_layout, operand_name(side),
-                fmt::format("in every row the blocks take the scales of the blocks {}{}",
-                            fmt::join(shown, " "), shown.size() < order.size() ? " ..." : "")},
-               parts_of(side, kScalePlace),
-               Rarity::rare,
-               [=, address = right.scales.address](Reading& reading) {
-                 reading.operands[side].scales.address = [=](int64_t row, int64_t k) {
-                   return address(row, order[k / width] * width);
-                 };
-               }};
 }
 
 std::optional<Fault> as_k_ranges(const std::vector<double>& coefficients) {
@@ -272,10 +224,7 @@ std::optional<Fault> as_k_ranges(const std::vector<double>& coefficients) {
 std::optional<Fault> solve_scale_permutation(const Trial& trial, int side) {
   const Subject& subject = trial.subject();
   const ScaledTensor& operand = subject.operand(side);
-  if (!operand.scales() || subject.out.batch() > 1 || operand.scales()->cols() > kMaxUnknowns ||
-      !trial.is_ample())
-    return std::nullopt;
-  if (operand.tile() == kTensorTile) return std::nullopt;
+  if (!can_solve_scales(trial, side)) return std::nullopt;
   const Tensor& scales = *operand.scales();
 
   // Rows whose outputs all fit keep their scales. The first row that no scales fit ends the search.
@@ -307,6 +256,27 @@ std::optional<Fault> solve_scale_permutation(const Trial& trial, int side) {
       parts_of(side, kScalePlace),
       Rarity::rare,
       [=](Reading& reading) { reading.operands[side].scales.memory = used; }};
+}
+
+bool fits_other_scales(const Trial& trial, int side) {
+  if (!can_solve_scales(trial, side)) return false;
+  const Subject& subject = trial.subject();
+  const ScaledTensor& operand = subject.operand(side);
+  const int64_t outputs_a_row =
+      std::min(operand.tile().rows, operand.rows()) * subject.operand(1 - side).rows();
+  if (outputs_a_row < operand.scales()->cols() + kLeastSpareOutputs) return false;
+  const ScaleSolver solver(subject, side);
+  std::vector<Estimate> estimates;
+  const bool solved = std::ranges::all_of(trial.some_wrong(kRowsForOtherScales), [&](int64_t element) {
+    return solver.solve((side == 0 ? subject.a_row(element) : subject.b_row(element)) / operand.tile().rows,
+                        estimates);
+  });
+  // Errors as small as the fit's own noise are met by the given scales too.
+  const OperandReading& right = subject.right.operands[side];
+  return solved && std::ranges::count_if(estimates, [&](const Estimate& one) {
+                     return std::abs(one.value - right.scale_value(right.scales.memory[one.index])) >
+                            2 * kMostMisfit * one.deviation;
+                   }) >= std::ssize(estimates) / operand.scales()->cols() / 2;
 }
 
 }  // namespace mxref::verify

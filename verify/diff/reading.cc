@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
+#include <mutex>
+#include <unordered_set>
 
 #include "base/random.h"
 #include "reference/dequantize.h"
@@ -16,9 +19,6 @@ constexpr int kKeptBits = kProductCut.kept_bits;
 // Stands in for an infinite scale. It keeps the sign of a block's sum, still overflows every output, and can
 // be squared within f64's range.
 constexpr double kHugeScale = 0x1p480;
-// Rows::cuts has two numbers for each segment of k: its deep elements times its unit, and its unit. a's and
-// b's come in opposite order, so that their product is (na + nb) 2^(Ea + Eb - kKeptBits).
-constexpr int kCutsPerSegment = 2;
 
 // The scaled MFMA cuts nothing off a product if its factors' last bits lie, together, at most kKeptBits below
 // the largest exponents of their blocks. Gives operand `side`'s share of that depth.
@@ -33,6 +33,14 @@ int safe_depth(const Reading& reading, int side) {
 
 double rounded_to(Format format, double value) {
   return to_float(format, convert(Format::f32, from_double(Format::f32, value), format));
+}
+
+double as_tf32(double value, Tf32 how) {
+  constexpr int kMantissaBits = 10;
+  if (!std::isfinite(value) || value == 0) return value;
+  const double unit = power_of_two(exponent_of(value) - kMantissaBits);
+  if (how == Tf32::toward_zero) return std::trunc(value / unit) * unit;
+  return how == Tf32::nearest_away ? std::round(value / unit) * unit : rounded_to_bits(value, kMantissaBits);
 }
 
 // What Reading::outside stands for among scales of `format`.
@@ -50,7 +58,6 @@ class RowReader {
       : reading_(reading),
         operand_(reading.operands[side]),
         side_(side),
-        has_row_scale_(reading.rounded_unscaled && has_row_scale(subject.operand(side))),
         row_length_(subject.k_count()),
         width_(reading.k_end - reading.k_begin),
         segment_(std::min(shared_scale_width(subject.source.inputs), width_)),
@@ -63,12 +70,11 @@ class RowReader {
 
   int64_t segments() const { return ceil_div(width_, segment_); }
 
-  Rows::Facts read(int64_t row, double* values, double* magnitudes, double* cuts) {
+  Rows::Facts read(int64_t row, double* values, double* magnitudes, double* cuts, double* tops) {
     facts_ = {};
+    tops_ = tops;
     fetch_codes(row);
     fetch_second_scale(row);
-    if (reading_.rounded_unscaled)
-      facts_.row_scale = has_row_scale_ ? fetch_scale(row, 0) : with_second_scale(1);
     for (int64_t begin = 0; begin < width_; begin += segment_) {
       read_segment(row, begin, std::min(begin + segment_, width_), values, magnitudes, cuts);
       cuts += kCutsPerSegment;
@@ -140,6 +146,7 @@ class RowReader {
       const double size = std::isfinite(scale) ? std::abs(scale) : 0;
       const double least = size > 0 ? least_normal_ : 0;
       int last = CodeValue::kFar;
+      float largest = 0;
       const int64_t stop = std::min(first + operand_.scales.granule, end);
       for (int64_t i = first; i < stop; ++i) {
         const CodeValue& code = table[codes[i]];
@@ -147,7 +154,10 @@ class RowReader {
         magnitudes[i] = std::max(code.magnitude * size, code.magnitude > 0 ? least : 0);
         top = std::max<int>(top, code.exponent);
         last = std::min<int>(last, code.last_bit);
+        largest = std::max(largest, code.magnitude);
       }
+      double& top_square = tops_[first / kMxBlock];
+      top_square = std::max(top_square, (largest * size) * (largest * size));
       facts_.last_bit = std::min(facts_.last_bit, last + last_bit(size));
       facts_.infinite_scale |= std::isinf(scale);
       largest_scale = std::max(largest_scale, size);
@@ -163,6 +173,7 @@ class RowReader {
     for (int64_t i = 0; i < width_; ++i) {
       if (reading_.flushes_scaled && std::abs(values[i]) < std::numeric_limits<float>::min()) values[i] = 0;
       if (reading_.widened) values[i] = rounded_to(*reading_.widened, values[i]);
+      if (reading_.tf32 != Tf32::none) values[i] = as_tf32(values[i], reading_.tf32);
       const double size = std::abs(values[i]);
       magnitudes[i] = size > 0 && std::isfinite(size) ? std::max(magnitudes[i], size) : 0;
     }
@@ -171,7 +182,6 @@ class RowReader {
   const Reading& reading_;
   const OperandReading& operand_;
   int side_;
-  bool has_row_scale_;
   int64_t row_length_;
   int64_t width_;
   int64_t segment_;  // The k among which a kernel can regroup products: those that share both scales.
@@ -180,6 +190,7 @@ class RowReader {
   float second_scale_ = 1;  // Of the present row.
   double least_normal_;  // Of the type that a decomposed dot widens to, where subnormals keep its exponent.
   std::vector<uint32_t> codes_;
+  double* tops_ = nullptr;  // Of the present row.
   Rows::Facts facts_;
 };
 
@@ -190,6 +201,80 @@ std::function<double(uint32_t)> scale_values(const BlockFormat& format, const Do
     // fast_math drops the test that makes the byte 255 a NaN.
     return scale_value(scale, scale == E8m0::nan && fast_math ? ScaleDecode::shift : decode);
   };
+}
+
+Format output_format(const Case& source, const Tensor& out) {
+  const Shape shape = output_shape(source.inputs);
+  const auto format = format_of(out.dtype());
+  if (!format || spec(*format).bits() < 16)
+    fail("out is {}, but must be F32, BF16 or F16; for 16-bit patterns, state out_dtype", name(out.dtype()));
+  if (out.shape() != shape) fail("out is {}, but a and b give {}", to_string(out.shape()), to_string(shape));
+  if (const auto reason = why_refused(source.inputs, {.target = Target::exact})) fail("{}", *reason);
+  if (source.inputs.a.cols() > kMaxK)
+    fail("K is {}, but the error bound holds up to {}", source.inputs.a.cols(), kMaxK);
+  return *format;
+}
+
+// What the MFMA may cut becomes the larger of both readings', along all of K.
+void apply_patch(const Subject& subject, const Reading& reading, int side, Rows& rows) {
+  Reading inside = reading;
+  inside.patch = {};
+  inside.operands = reading.patch.reading->operands;
+  inside.gain = reading.patch.reading->gain;
+  Rows other;
+  other.read(subject, inside, side, rows.first_row, std::ssize(rows.facts));
+  for (int64_t i = 0; i < std::ssize(rows.facts); ++i) {
+    const int64_t row_start = i * rows.width - reading.k_begin;
+    for (int64_t at = row_start + reading.patch.begin; at < row_start + reading.patch.end; ++at) {
+      rows.values[at] = other.values[at];
+      rows.magnitudes[at] = other.magnitudes[at];
+    }
+    for (int64_t k = reading.patch.begin; k < reading.patch.end; k += kMxBlock) {
+      const int64_t at = i * rows.top_width + (k - reading.k_begin) / kMxBlock;
+      rows.tops[at] = other.tops[at];
+    }
+    rows.facts[i].last_bit = std::min(rows.facts[i].last_bit, other.facts[i].last_bit);
+    rows.facts[i].outside |= other.facts[i].outside;
+    rows.facts[i].infinite_scale |= other.facts[i].infinite_scale;
+  }
+  std::ranges::transform(rows.cuts, other.cuts, rows.cuts.begin(), std::ranges::max);
+}
+
+Tensor as_f32(const std::optional<Tensor>& tensor) { return tensor ? cast(*tensor, Format::f32) : Tensor(); }
+
+}  // namespace
+
+Memory::Memory(Tensor tensor, int bits)
+    : tensor_(std::move(tensor)),
+      bytes_(tensor_.view().data()),
+      size_(tensor_.size_bytes() * 8 / bits),
+      bits_(bits) {}
+
+CodeValue::CodeValue(Number number) : value(float_of(encode(Format::f32, number))) {
+  if (!number.is_finite() || number.is_zero()) return;
+  magnitude = std::max(std::abs(value), static_cast<float>(power_of_two(number.exponent)));
+  exponent = static_cast<int16_t>(number.exponent);
+  last_bit = static_cast<int16_t>(number.unit() + std::countr_zero(number.significand));
+}
+
+std::shared_ptr<const CodeTable> code_table(Format format) {
+  // A table for 16 bits takes longer to make than a small case to judge, so each is kept.
+  static std::mutex mutex;
+  static std::map<Format, std::shared_ptr<CodeTable>> tables;
+  const std::scoped_lock lock(mutex);
+  std::shared_ptr<CodeTable>& table = tables[format];
+  if (table) return table;
+  table = std::make_shared<CodeTable>(size_t{1} << spec(format).storage_bits());
+  for (uint32_t code = 0; code < table->size(); ++code) (*table)[code] = CodeValue(decode(format, code));
+  return table;
+}
+
+std::function<double(uint32_t)> e8m0_values(ScaleDecode how) {
+  return [how](uint32_t byte) { return scale_value(static_cast<E8m0>(byte), how); };
+}
+
+float float_scale(ScaleFormat format, uint32_t bits) {
+  return format == ScaleFormat::f32 ? float_of(bits) : to_float(float_format(format), bits);
 }
 
 OperandReading read_operand(const ScaledTensor& operand, const DotOptions& options) {
@@ -212,49 +297,6 @@ OperandReading read_operand(const ScaledTensor& operand, const DotOptions& optio
   return reading;
 }
 
-Format output_format(const Case& source, const Tensor& out) {
-  const Shape shape = output_shape(source.inputs);
-  const auto format = format_of(out.dtype());
-  if (!format || spec(*format).bits() < 16)
-    fail("out is {}, but must be F32, BF16 or F16; for 16-bit patterns, state out_dtype", name(out.dtype()));
-  if (out.shape() != shape) fail("out is {}, but a and b give {}", to_string(out.shape()), to_string(shape));
-  if (const auto reason = why_refused(source.inputs, {.target = Target::exact})) fail("{}", *reason);
-  if (source.inputs.a.cols() > kMaxK)
-    fail("K is {}, but the error bound holds up to {}", source.inputs.a.cols(), kMaxK);
-  return *format;
-}
-
-Tensor as_f32(const std::optional<Tensor>& tensor) { return tensor ? cast(*tensor, Format::f32) : Tensor(); }
-
-}  // namespace
-
-Memory::Memory(Tensor tensor, int bits)
-    : tensor_(std::move(tensor)),
-      bytes_(tensor_.view().data()),
-      size_(tensor_.size_bytes() * 8 / bits),
-      bits_(bits) {}
-
-CodeValue::CodeValue(Number number) : value(float_of(encode(Format::f32, number))) {
-  if (!number.is_finite() || number.is_zero()) return;
-  magnitude = std::max(std::abs(value), static_cast<float>(power_of_two(number.exponent)));
-  exponent = static_cast<int16_t>(number.exponent);
-  last_bit = static_cast<int16_t>(number.unit() + std::countr_zero(number.significand));
-}
-
-std::shared_ptr<const CodeTable> code_table(Format format) {
-  auto table = std::make_shared<CodeTable>(size_t{1} << spec(format).storage_bits());
-  for (uint32_t code = 0; code < table->size(); ++code) (*table)[code] = CodeValue(decode(format, code));
-  return table;
-}
-
-std::function<double(uint32_t)> e8m0_values(ScaleDecode how) {
-  return [how](uint32_t byte) { return scale_value(static_cast<E8m0>(byte), how); };
-}
-
-float float_scale(ScaleFormat format, uint32_t bits) {
-  return format == ScaleFormat::f32 ? float_of(bits) : to_float(float_format(format), bits);
-}
-
 bool has_row_scale(const ScaledTensor& operand) {
   return operand.block_format().has_float_scales() && operand.tile().cols >= operand.cols();
 }
@@ -273,7 +315,6 @@ Subject::Subject(const Case& given, const Tensor& output)
     : source(given),
       out(output),
       format(output_format(given, output)),
-      values(as_f32(output)),
       acc(as_f32(given.inputs.acc)),
       bias(as_f32(given.inputs.bias)) {
   const DotOptions& options = source.options;
@@ -287,20 +328,25 @@ void Rows::read(const Subject& subject, const Reading& reading, int side, int64_
   first_row = first;
   width = reading.k_end - reading.k_begin;
   cut_width = round_up(kCutsPerSegment * reader.segments(), kF64Step);
+  top_width = round_up(ceil_div(width, kMxBlock), kF64Step);
   values.resize(count * width);
   magnitudes.resize(count * width);
   cuts.assign(count * cut_width, 0);
+  tops.assign(count * top_width, 0);
   facts.resize(count);
   for (int64_t i = 0; i < count; ++i) {
-    facts[i] = reader.read(first + i, &values[i * width], &magnitudes[i * width], &cuts[i * cut_width]);
+    facts[i] = reader.read(first + i, &values[i * width], &magnitudes[i * width], &cuts[i * cut_width],
+                           &tops[i * top_width]);
   }
+  if (reading.patch.reading) apply_patch(subject, reading, side, *this);
 }
 
 std::vector<int64_t> scatter(int64_t size, int64_t count) {
   std::vector<int64_t> picks;
   Random random(0);
+  std::unordered_set<int64_t> taken;
   const auto add = [&](int64_t pick) {
-    if (std::ssize(picks) < count && std::ranges::find(picks, pick) == picks.end()) picks.push_back(pick);
+    if (std::ssize(picks) < count && taken.insert(pick).second) picks.push_back(pick);
   };
   if (size > 0) {
     add(size - 1);

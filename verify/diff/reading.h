@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "reference/noise.h"
 #include "verify/case.h"
 #include "verify/diff/f64_product.h"
 
@@ -81,22 +82,32 @@ struct KRun {
   int times = 0;
 };
 
+// How an f32 operand becomes one of TF32, which has 10 mantissa bits.
+enum class Tf32 : uint8_t { none, toward_zero, nearest_even, nearest_away };
+
+struct Reading;
+
+// The k in [begin, end) are read in another way.
+struct Patch {
+  int64_t begin = 0;
+  int64_t end = 0;
+  std::shared_ptr<const Reading> reading;  // Of which only the operands and the gain count.
+};
+
 struct Reading {
   std::array<OperandReading, 2> operands;  // a and b.
   int64_t k_begin = 0;
   int64_t k_end = 0;
   std::vector<KRun> runs;
+  Patch patch;
   double gain = 1;  // Of the products.
   int acc_times = 1;
   int bias_times = 1;
 
   std::optional<Format> widened;  // Scaled operands are rounded to this format,
   bool narrow_scale = false;      // and so are the scales, beforehand.
+  Tf32 tf32 = Tf32::none;         // Afterwards.
   bool flushes_scaled = false;    // Scaled operands below 2^-126 count as zero.
-  // The sum is rounded to this format before the scales that a whole row shares are applied. Their product
-  // may have been rounded to it too.
-  std::optional<Format> rounded_unscaled;
-  bool narrow_row_scale = false;
   Format rounding = Format::f32;  // What the sum is rounded to,
   bool truncates = false;         // and whether toward zero.
 
@@ -105,6 +116,7 @@ struct Reading {
   std::optional<uint32_t> outside = 0;
   std::shared_ptr<const std::vector<bool>> unwritten;  // Outputs that are not judged.
   std::function<double(int64_t element)> centre;  // Where the bound is drawn around, if not the exact sum.
+  Noise noise;                                    // Of the kernel's sums. By default only the bound holds.
 };
 
 // A case with an output to judge. Elements count through the output in row-major order.
@@ -122,16 +134,27 @@ struct Subject {
   bool has_f16_operand() const {
     return operand(0).format() == Format::f16 || operand(1).format() == Format::f16;
   }
-  float value(int64_t element) const { return values.view<float>()[element]; }
+  float value(int64_t element) const {
+    if (format == Format::f32) return out.view<float>()[element];
+    const uint32_t code = out.view<uint16_t>()[element];
+    return format == Format::bf16 ? float_of(code << 16) : to_float(Format::f16, code);
+  }
+  // Its acc and its bias.
+  double addend(int64_t element) const {
+    const double own = acc.size() > 0 ? acc.view<float>()[element] : 0;
+    return own + (bias.size() > 0 ? bias.view<float>()[element % cols()] : 0);
+  }
 
   const Case& source;
   Tensor out;
   Format format;  // Of `out`.
-  Tensor values;  // `out`, acc and bias as f32; the last two are empty if the case has none.
-  Tensor acc;
+  Tensor acc;     // These two are f32, and empty if the case has none.
   Tensor bias;
   Reading right;
 };
+
+// The right reading of an operand.
+OperandReading read_operand(const ScaledTensor& operand, const DotOptions& options);
 
 // Whether all elements of a row share one float scale.
 bool has_row_scale(const ScaledTensor& operand);
@@ -160,13 +183,22 @@ inline constexpr ProductCut kProductCut = [] {
   return worst;
 }();
 
+// Rows::cuts has two numbers for each segment of k: its deep elements times its unit, and its unit. a's and
+// b's come in opposite order, so that their product is (na + nb) 2^(Ea + Eb - kProductCut.kept_bits).
+inline constexpr int kCutsPerSegment = 2;
+
+// Whether a kernel with this reading may run the scaled MFMA.
+inline bool has_mfma_cuts(const Reading& reading) {
+  return !reading.centre && !reading.widened && spec(reading.operands[0].format).bits() <= 8 &&
+         spec(reading.operands[1].format).bits() <= 8;
+}
+
 // Rows of one operand as a reading sees them, with the terms of the bound that belong to a row.
 struct Rows {
   struct Facts {
     int last_bit = CodeValue::kFar;  // Every value is a multiple of 2^last_bit.
     bool outside = false;            // Some of it came from past the end of a buffer.
     bool infinite_scale = false;
-    double row_scale = 1;  // What all its elements share, if the reading asks.
   };
 
   // Decodes rows [first, first + count) of operand `side`, keeping the storage that it has.
@@ -175,9 +207,11 @@ struct Rows {
   int64_t first_row = 0;
   int64_t width = 0;      // Of `values` and `magnitudes`.
   int64_t cut_width = 0;  // Of `cuts`.
+  int64_t top_width = 0;  // Of `tops`.
   Doubles values;
   Doubles magnitudes;
   Doubles cuts;  // A row of a's times a row of b's bounds what the scaled MFMA cuts off products.
+  Doubles tops;  // The square of the largest magnitude in each 32 k.
   std::vector<Facts> facts;
 };
 
@@ -191,6 +225,14 @@ constexpr double power_of_two(int exponent) {
 constexpr int exponent_of(double value) {
   const uint64_t unsigned_bits = std::bit_cast<uint64_t>(value) << 1 >> 1;
   return static_cast<int>(unsigned_bits >> kF64MantissaBits) - kF64Bias;
+}
+
+// Rounded to nearest even with this many mantissa bits, and f64's range.
+constexpr double rounded_to_bits(double value, int mantissa_bits) {
+  const int dropped = kF64MantissaBits - mantissa_bits;
+  const auto bits = std::bit_cast<uint64_t>(value);
+  const uint64_t below_half = (uint64_t{1} << (dropped - 1)) - 1;
+  return std::bit_cast<double>((bits + below_half + (bits >> dropped & 1)) >> dropped << dropped);
 }
 
 // The exponent of the last set bit; CodeValue::kFar for zero, Inf and NaN.

@@ -140,7 +140,7 @@ void add_swizzle(Catalogue& catalogue, const Swizzle& swizzle, bool first) {
       });
 }
 
-void add_permutations(Catalogue& catalogue) {
+void add_layouts(Catalogue& catalogue) {
   const auto is_e4m3 = [&](int side) {
     return catalogue.subject().operand(side).block_format().scale == ScaleFormat::e4m3;
   };
@@ -149,30 +149,6 @@ void add_permutations(Catalogue& catalogue) {
     if (!swizzle.takes_e4m3 && (is_e4m3(0) || is_e4m3(1))) continue;
     add_swizzle(catalogue, swizzle, first);
     first = false;
-  }
-  const auto add = [&](const std::string& detail, int64_t (*move)(int64_t i, int64_t count), bool of_rows) {
-    const auto moved = [&](const Grid& grid) {
-      return grid.read([=, rows = grid.rows, cols = grid.cols](int64_t r, int64_t c) {
-        return of_rows ? move(r, rows) * cols + c : r * cols + move(c, cols);
-      });
-    };
-    add_placed(catalogue, scale_layout, detail, Rarity::rare, moved,
-               of_rows ? Varies::by_row : Varies::along_k);
-  };
-  for (const bool of_rows : {false, true}) {
-    const auto what = of_rows ? "row" : "block";
-    add(
-        fmt::format("each {0} takes the scale of the next {0}", what),
-        [](int64_t i, int64_t n) { return (i + 1) % n; }, of_rows);
-    add(
-        fmt::format("each {0} takes the scale of the {0} before", what),
-        [](int64_t i, int64_t n) { return (i + n - 1) % n; }, of_rows);
-    add(
-        fmt::format("the {}s take their scales in reverse order", what),
-        [](int64_t i, int64_t n) { return n - 1 - i; }, of_rows);
-    add(
-        fmt::format("neighbouring {}s exchange their scales", what),
-        [](int64_t i, int64_t n) { return std::min(i ^ 1, n - 1); }, of_rows);
   }
   const auto of_the_other = [&](const Grid& grid) {
     const ScaledTensor& other = catalogue.subject().operand(1 - grid.side);
@@ -250,18 +226,6 @@ void add_blocks(Catalogue& catalogue) {
                        [=](int64_t k) { return k / width; });
     });
   }
-  for (const int64_t tile : {64, 128, 256}) {
-    const auto add = [&](const std::string& detail, bool restarts) {
-      add_placed(catalogue, scale_block, detail, Rarity::rare, [&](const Grid& grid) {
-        const Tile own = grid.operand.tile();
-        if (tile <= own.cols) return Change();
-        return regrouped(grid, own.rows, kMxBlock,
-                         [=](int64_t k) { return (restarts ? k % tile : k / tile * tile) / own.cols; });
-      });
-    };
-    add(fmt::format("each K tile of {} uses only its first scale", tile), false);
-    add(fmt::format("the scales do not advance from one K tile of {} to the next", tile), true);
-  }
   for (const int64_t height : {1, 32, 128}) {
     add_placed(catalogue, scale_block, fmt::format("the scale steps every {} rows", height), Rarity::rare,
                [&](const Grid& grid) {
@@ -288,7 +252,7 @@ void add_blocks(Catalogue& catalogue) {
 
 void add_scale_place_faults(Catalogue& catalogue) {
   add_transposed(catalogue);
-  add_permutations(catalogue);
+  add_layouts(catalogue);
   add_strides(catalogue);
   add_blocks(catalogue);
 }

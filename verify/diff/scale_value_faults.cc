@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/advice.h"
 #include "verify/diff/fault.h"
 
 namespace mxref::verify {
@@ -37,9 +38,10 @@ void add_e8m0_values(Catalogue& catalogue) {
   for (const ScaleDecode how :
        {ScaleDecode::flush, ScaleDecode::shift, ScaleDecode::exp2, ScaleDecode::ocp}) {
     if (how == stated) continue;
-    const auto detail = fmt::format("the bytes 0 and 255 are read as {} and {}, as under --scale-decode {}",
+    const auto detail = fmt::format("the bytes 0 and 255 are read as {} and {}, as under {}",
                                     scale_value(E8m0::least, how) == 0 ? "0" : "2^-127",
-                                    std::isnan(scale_value(E8m0::nan, how)) ? "NaN" : "Inf", name(how));
+                                    std::isnan(scale_value(E8m0::nan, how)) ? "NaN" : "Inf",
+                                    option_text("scale_decode", name(how)));
     const bool typical = how == (stated == ScaleDecode::ocp ? ScaleDecode::shift : ScaleDecode::ocp);
     add(scale_decode, detail, typical ? Rarity::typical : Rarity::usual, e8m0_values(how),
         "it lacks the scale bytes 0 and 255 that tell the decodes apart");

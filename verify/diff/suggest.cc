@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <set>
 
 #include "verify/diff/solve.h"
@@ -25,14 +24,13 @@ constexpr double kHalfOctave = 1.4;
 // rows.
 constexpr size_t kLeastNanRows = 3;
 constexpr size_t kMostNanRows = 64;
-// Ranges of k are sought in a few ledgers, which come of the finite ones among some more wrong outputs.
-constexpr size_t kLedgers = 6;
-constexpr int64_t kLedgerProbes = 16;
-// Ranges inside K stop at multiples of the narrowest tile, and at no more than so many places.
-constexpr int64_t kLeastRangeStep = kNvfp4.tile.cols;
-constexpr int64_t kMostRangeStops = 1024;
-// Of the ranges that fit, so many of the roundest and so many of the closest go on trial.
-constexpr size_t kRangesTried = 4;
+// An edge that a grid leaves out starts at a multiple of this. Nearly all of it is wrong, and old memory has
+// less than this correlation with the sums, beyond what chance gives.
+constexpr int64_t kLeastTile = 8;
+constexpr double kLeastWrongOfEdge = 0.9;
+constexpr double kMostCorrelation = 0.1;
+constexpr double kChanceDeviations = 3;
+constexpr int64_t kEdgeProbes = 256;
 
 // Marks the runs of `held` along one axis: `lines` lines, each of `length` elements that are `step` apart.
 void mark_runs(const std::vector<bool>& held, int64_t lines, int64_t line_step, int64_t length, int64_t step,
@@ -172,38 +170,17 @@ void add_nan_bytes(Catalogue& catalogue, const Trial& trial, int side) {
   }
 }
 
-// One wrong output, with the running sum of its products.
-struct Ledger {
-  std::vector<double> sums;
-  double error;
-  double tolerance;
-
-  // How far `run` is from accounting for the error, in tolerances.
-  double miss(const KRun& run) const {
-    return std::abs(error - (run.times - 1) * (sums[run.end] - sums[run.begin])) / tolerance;
-  }
-};
-
-std::vector<Ledger> ledgers_of(const Trial& trial, const Reading& reading) {
+// Whether wrong outputs have their sums' signs more often, or less, than chance gives.
+bool follows_the_sums(const Trial& trial) {
   const Subject& subject = trial.subject();
-  std::vector<Ledger> ledgers;
-  Rows a;
-  Rows b;
-  for (const int64_t element : trial.some_wrong(kLedgerProbes)) {
-    const double output = subject.value(element);
-    if (ledgers.size() == kLedgers || !std::isfinite(output) ||
-        (reading.unwritten && (*reading.unwritten)[element]))
-      continue;
-    const Expectation expected = expect(subject, reading, element);
-    if (!std::isfinite(expected.exact)) continue;
-    a.read(subject, reading, 0, subject.a_row(element), 1);
-    b.read(subject, reading, 1, subject.b_row(element), 1);
-    Ledger ledger{{0}, output - expected.exact, 2 * expected.bound + 2 * half_ulp(reading.rounding, output)};
-    for (int64_t k = 0; k < subject.k_count(); ++k)
-      ledger.sums.push_back(ledger.sums.back() + a.values[k] * b.values[k]);
-    ledgers.push_back(std::move(ledger));
+  const std::vector<int64_t> elements = trial.some_wrong(kEdgeProbes);
+  double agreement = 0;
+  for (const int64_t element : elements) {
+    const double product = expect(subject, subject.right, element).exact * subject.value(element);
+    if (product > 0 || product < 0) agreement += product > 0 ? 1 : -1;
   }
-  return ledgers;
+  const auto count = static_cast<double>(elements.size());
+  return std::abs(agreement) > kMostCorrelation * count + kChanceDeviations * std::sqrt(count);
 }
 
 }  // namespace
@@ -215,49 +192,41 @@ void add_suggested_faults(Catalogue& catalogue, const Trial& trial) {
   add_nan_bytes(catalogue, trial, 1);
 }
 
-std::vector<Fault> likely_k_ranges(const Trial& trial, const Reading& reading) {
-  const int64_t k_count = trial.subject().k_count();
-  const std::vector<Ledger> ledgers = ledgers_of(trial, reading);
-  if (ledgers.empty()) return {};
-  struct Candidate {
-    KRun run;
-    double miss;
+std::optional<Fault> unwritten_edge(const Trial& trial) {
+  const Subject& subject = trial.subject();
+  const std::array<int64_t, 2> sizes = {subject.out.rows(), subject.cols()};
+  const auto place = [&](int64_t element, int axis) {
+    return axis == 0 ? subject.a_row(element) % sizes[0] : element % sizes[1];
   };
-  std::vector<Candidate> found;
-  const auto consider = [&](int64_t begin, int64_t end) {
-    for (const int times : {0, 2}) {
-      Candidate candidate{{begin, end, times}, 0};
-      for (size_t i = 0; i < ledgers.size() && candidate.miss <= 1; ++i) {
-        candidate.miss = std::max(candidate.miss, ledgers[i].miss(candidate.run));
-      }
-      if (candidate.miss <= 1 && end - begin < k_count) found.push_back(candidate);
-    }
-  };
-  // Ranges at either end may stop at any k; those inside stop at whole steps, and are too many for a few
-  // outputs.
-  const int64_t step =
-      round_up(ceil_div(k_count, kMostRangeStops), trial.is_ample() ? kLeastRangeStep : kKMultiple);
-  for (int64_t k = 0; k < k_count; k += trial.is_ample() ? 1 : kKMultiple) {
-    consider(k, k_count);
-    if (k > 0) consider(0, k);
-    if (k == 0 || k % step != 0 || ledgers.size() == 1) continue;
-    for (int64_t end = k + step; end < k_count; end += step) consider(k, end);
+  // An edge starts where its last row, or column, stops being mostly wrong.
+  std::array<int64_t, 2> starts = sizes;
+  std::string words;
+  for (int axis = 0; axis < 2; ++axis) {
+    std::vector<int64_t> counts(sizes[axis]);
+    for (const int64_t element : trial.wrong()) ++counts[place(element, axis)];
+    const int64_t length = subject.size() / sizes[axis];
+    int64_t& start = starts[axis];
+    while (start > 0 && 2 * counts[start - 1] > length) --start;
+    // What is left over after whole tiles is less than a tile.
+    const int64_t widest_tile = start & -start;
+    if (widest_tile < kLeastTile || sizes[axis] - start >= widest_tile) start = sizes[axis];
+    if (start == sizes[axis]) continue;
+    words += fmt::format("{}the {} from {} on", words.empty() ? "" : " and ", axis == 0 ? "rows" : "columns",
+                         start);
   }
-  // The roundest bounds first, in case several differ only by products that are too small to show.
-  std::vector<Fault> faults;
-  const auto take_least = [&](const auto& key) {
-    const std::span taken = std::span(found).first(std::min(kRangesTried, found.size()));
-    std::ranges::partial_sort(found, found.begin() + std::ssize(taken), {}, key);
-    for (const Candidate& candidate : taken) faults.push_back(k_range_fault({candidate.run}, Rarity::rare));
-  };
-  const auto closest = [](const Candidate& c) {
-    return std::tuple(c.miss, c.run.begin, c.run.end, c.run.times);
-  };
-  take_least([&](const Candidate& c) {
-    return std::pair(-std::gcd(c.run.begin | c.run.end, kKMultiple), closest(c));
-  });
-  take_least(closest);
-  return faults;
+  if (words.empty() || !trial.is_ample() || follows_the_sums(trial)) return std::nullopt;
+  auto marks = std::make_shared<std::vector<bool>>(subject.size());
+  for (int64_t i = 0; i < subject.size(); ++i)
+    (*marks)[i] = place(i, 0) >= starts[0] || place(i, 1) >= starts[1];
+  if (static_cast<double>(trial.wrong().size()) <
+      kLeastWrongOfEdge * static_cast<double>(std::count(marks->begin(), marks->end(), true)))
+    return std::nullopt;
+  return Fault{
+      {FaultKind::unwritten_output, "",
+       words + " bear no relation to their sums, as if a grid that was rounded down left old memory there"},
+      kWritten,
+      Rarity::rare,
+      [marks](Reading& reading) { reading.unwritten = marks; }};
 }
 
 }  // namespace mxref::verify

@@ -25,19 +25,49 @@ std::string share_text(double share) {
   return share <= 1 ? fmt::format("{:.3g}%", 100 * share) : fmt::format("{:.3g}x", share);
 }
 
+std::string percent_text(double share) {
+  return share < 1e-4 && share > 0 ? fmt::format("{:.2g}", share) : fmt::format("{:.3g}%", 100 * share);
+}
+
 std::string headline(const DiffReport& report) {
   const int64_t count = element_count(report.shape);
-  if (report.verdict == Verdict::identical) {
-    return fmt::format("identical: all {} outputs have the bits of {}", count,
-                       arithmetic_text(*report.equals));
-  }
+  std::vector<std::string_view> kinds;
+  for (const NamedFault& fault : report.allowed) kinds.push_back(name(fault.kind));
+  const std::string allowed =
+      kinds.empty() ? "" : fmt::format(", with {} allowed", fmt::join(kinds, " and "));
+  if (report.verdict == Verdict::identical)
+    return fmt::format("identical: all {} outputs have the bits of {}{}", count,
+                       arithmetic_text(*report.equals), allowed);
   if (report.verdict == Verdict::within_bound) {
-    return fmt::format("within-bound: all {} outputs fit {}, and use at most {} of the error bound", count,
-                       report.reference, share_text(report.bound_used));
+    return fmt::format("within-bound{}: all {} outputs fit {}{}",
+                       report.caveat.empty() ? "" : ", but inconclusive", count, report.reference, allowed);
   }
-  return fmt::format(
-      "mismatch: {} of {} outputs {}", report.mismatches, count,
-      report.bit_for_bit ? "differ from " + arithmetic_text(report.options) : "lie outside the error bound");
+  if (report.bit_for_bit)
+    return fmt::format("mismatch: {} of {} outputs differ from {}", report.mismatches, count,
+                       arithmetic_text(report.options));
+  return fmt::format("mismatch: {} of {} outputs are further from the exact sum than a right kernel's",
+                     report.mismatches, count);
+}
+
+std::string errors_text(const DiffReport& report) {
+  std::string text =
+      fmt::format("relative error {}; rounding to {} alone gives {}", percent_text(report.relative_error),
+                  name(report.options.out), percent_text(report.rounding_error));
+  if (report.errors_of < element_count(report.shape))
+    text += fmt::format(" (from {} sampled outputs)", report.errors_of);
+  if (report.verdict == Verdict::mismatch && !report.bit_for_bit) {
+    text += fmt::format("\n{} outputs are past their own limit", report.past_limit);
+    if (report.noise_used > 1)
+      text +=
+          fmt::format(", and all together have {} the error that is allowed", share_text(report.noise_used));
+  }
+  return text + "\n";
+}
+
+std::string targets_text(std::string_view heading, std::span<const DotOptions> targets) {
+  std::string text = targets.empty() ? "" : fmt::format("\n{}:\n", heading);
+  for (const DotOptions& options : targets) text += fmt::format("  {}\n", arithmetic_text(options));
+  return text;
 }
 
 std::string diagnosis_text(const DiffReport& report) {
@@ -66,7 +96,7 @@ std::string worst_text(const DiffReport& report) {
   constexpr auto kLine = "  {:<15} {:<26} {:<26} {:<10} {}\n";
   std::string text =
       "\nWorst outputs:\n" + fmt::format(kLine, "index", "actual",
-                                         report.bit_for_bit ? "target" : "exact, rounded", "bound", "used");
+                                         report.bit_for_bit ? "target" : "exact, rounded", "limit", "used");
   for (const ElementReport& element : report.worst) {
     text += fmt::format(kLine, to_string(element.index), number(element.actual), number(element.expected),
                         fmt::format("{:.3g}", element.bound), share_text(element.share));
@@ -79,7 +109,7 @@ constexpr struct {
   float most;
   std::string_view colour;
   std::string_view label;
-} kLevels[] = {{0.1F, "#e3eaf0", "under 10% of the bound"},
+} kLevels[] = {{0.1F, "#e3eaf0", "under 10% of the limit"},
                {1, "#9dbbd4", "within it"},
                {10, "#f6b26b", "up to 10x"},
                {1000, "#e0592a", "up to 1000x"},
@@ -104,6 +134,7 @@ constexpr int64_t kMostMapHeight = 320;
 
 // Each cell shows the worst of the outputs that it covers, so that a single wrong one stays visible.
 std::string error_map(const DiffReport& report) {
+  if (report.verdict == Verdict::within_bound && report.shares.size() == 0) return "";
   const int64_t cols = report.shape.back();
   const int64_t rows = element_count(report.shape) / cols;
   const auto step = [](int64_t size, int64_t cells) {
@@ -141,13 +172,22 @@ std::string error_map(const DiffReport& report) {
                      cols - 1, width, height,
                      std::clamp<int64_t>(height * kMapWidth / width, kLeastMapHeight, kMostMapHeight), paths,
                      legend, rows - 1, cell_rows, cell_cols,
-                     report.bit_for_bit ? " Other bits than the target's count as past the bound." : "");
+                     report.bit_for_bit ? " Other bits than the target's count as past the limit." : "");
 }
 
 std::string body_text(const DiffReport& report) {
   std::string text =
       fmt::format("{}x{}, {} to {}; NaNs compare by {}\n", fmt::join(report.shape, "x"), report.k_count,
                   report.formats, name(report.options.out), report.nan_bits ? "bits" : "class");
+  text += errors_text(report);
+  if (!report.caveat.empty()) text += fmt::format("\n{}\n", report.caveat);
+  if (report.verdict == Verdict::identical) {
+    text += targets_text("These have the same bits, so any may be what ran",
+                         std::span(report.targets).subspan(1));
+    text += targets_text("These have the same bits on a sample of the outputs", report.targets_on_sample);
+  }
+  if (!report.allowed.empty()) text += "\nAllowed:\n";
+  for (const NamedFault& fault : report.allowed) text += fmt::format("  {}\n", to_string(fault));
   if (report.verdict == Verdict::mismatch) text += diagnosis_text(report);
   if (!report.worst.empty()) text += worst_text(report);
   if (!report.blind_spots.empty()) text += "\nThis data could not have shown:\n";

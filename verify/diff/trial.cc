@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cmath>
 
+#include "base/parallel.h"
+
 namespace mxref::verify {
 namespace {
 
@@ -16,6 +18,10 @@ constexpr int64_t kScatteredProbes = 16;
 // A fault may widen the bound this many times, as by doubling a few scales. Where it widens it beyond that
 // and over half the error too, the output fits for want of precision.
 constexpr double kMostWidening = 8;
+// A guess that meets a wrong output has had about error / tolerance places to fall. Those count as bits of
+// evidence, up to kMostBitsOfOne for an output, and this many are enough.
+constexpr double kTellingBits = 24;
+constexpr double kMostBitsOfOne = 12;
 // What is tried for scales past the end of a buffer, before those outputs go unjudged.
 constexpr std::optional<uint32_t> kOutsideGuesses[] = {static_cast<uint32_t>(E8m0::least),
                                                        static_cast<uint32_t>(E8m0::one),
@@ -25,78 +31,25 @@ bool is_unwritten(const Reading& reading, int64_t element) {
   return reading.unwritten && (*reading.unwritten)[element];
 }
 
-// Whether rounding the scaled elements to `format` can change any.
-bool may_round(const ScaledTensor& operand, Format format, bool narrow_scale) {
-  const FormatSpec own = spec(operand.format());
-  const FormatSpec wide = spec(format);
-  if (operand.block_format().has_float_scales() || operand.second_scales()) return true;
-  if (own.mantissa_bits > wide.mantissa_bits) return true;
-  int least = 0;
-  int most = 0;
-  if (operand.scales()) {
-    const auto [low, high] = std::ranges::minmax(operand.scales()->view<E8m0>());
-    least = exponent_of(low);
-    most = exponent_of(high);
-  }
-  int least_bit = least + own.min_exponent() - own.mantissa_bits;
-  if (narrow_scale) least_bit = std::min(least_bit, least);
-  return most + own.max_exponent() > wide.max_exponent() ||
-         least_bit < wide.min_exponent() - wide.mantissa_bits;
+bool is_usual(const Reading& reading, const Fit& found) {
+  return found.fits() && found.stray <= reading.noise.usual();
 }
 
-// Whether a kernel can leave a scale of the operand until after the sum.
-bool has_outer_scale(const ScaledTensor& operand) {
-  return has_row_scale(operand) || operand.second_scales();
-}
-
-// Whether engines also dequantize such an operand in f16, or with 16-bit scales. They do not for tiles with
-// e8m0 or f32 scales alone.
-bool is_served_in_16_bits(const ScaledTensor& operand) {
-  const BlockFormat& format = operand.block_format();
-  return (format.has_float_scales() && format.scale != ScaleFormat::f32) || has_outer_scale(operand);
-}
+// What a thread counts as it goes through the output.
+struct alignas(64) Counts {
+  Tally tally;
+  int64_t outside = 0;
+  int64_t repaired = 0;
+};
 
 }  // namespace
 
-std::vector<Variant> widened_variants(const Subject& subject) {
-  std::vector<Variant> variants;
-  const auto add = [&](Format format, bool narrow_scale) {
-    if (!may_round(subject.operand(0), format, narrow_scale) &&
-        !may_round(subject.operand(1), format, narrow_scale))
-      return;
-    variants.push_back(
-        {fmt::format("{} rounded to {}", narrow_scale ? "scales and operands" : "operands", name(format)),
-         [=](Reading& reading) {
-           reading.widened = format;
-           reading.narrow_scale = narrow_scale;
-         }});
-  };
-  add(Format::bf16, false);
-  const bool in_16_bits =
-      is_served_in_16_bits(subject.operand(0)) || is_served_in_16_bits(subject.operand(1));
-  if (in_16_bits) add(Format::bf16, true);
-  if (subject.has_f16_operand() || in_16_bits) {
-    add(Format::f16, false);
-    add(Format::f16, true);
-  }
-  add(Format::f32, false);
-
-  if (!has_outer_scale(subject.operand(0)) && !has_outer_scale(subject.operand(1))) return variants;
-  for (const Format format : {Format::bf16, Format::f16}) {
-    for (const bool narrow : {false, true}) {
-      variants.push_back(
-          {fmt::format("products, rounded to {} before the {}scale", name(format), narrow ? "rounded " : ""),
-           [=](Reading& reading) {
-             reading.rounded_unscaled = format;
-             reading.narrow_row_scale = narrow;
-           }});
-    }
-  }
-  return variants;
-}
-
-Trial::Trial(const Subject& subject, const Standing& standing)
-    : subject_(subject), standing_(standing), worst_(standing.worst(kWorstProbes)) {
+Trial::Trial(const Subject& subject, Reading right, const Standing& standing)
+    : subject_(subject),
+      right_(std::move(right)),
+      standing_(standing),
+      loosest_(right_.noise),
+      worst_(standing.worst(kWorstProbes)) {
   for (int64_t i = 0; i < subject.size(); ++i) {
     if (is_wrong(i)) wrong_.push_back(i);
   }
@@ -110,6 +63,58 @@ Trial::Trial(const Subject& subject, const Standing& standing)
   }
 }
 
+void Trial::assume(std::vector<Variant> variants) {
+  variants_ = std::move(variants);
+  std::vector<Expectation> plain;
+  for (const Probe& probe : probes_) plain.push_back(expect(subject_, right_, probe.element));
+  for (const Variant& variant : variants_) {
+    // The variant moves the sums by about as much under a fault as without one.
+    const Reading reading = variant.of(right_);
+    double squares = 0;
+    for (size_t i = 0; i < probes_.size(); ++i) {
+      const double shift =
+          (expect(subject_, reading, probes_[i].element).exact - plain[i].exact) / plain[i].size;
+      if (std::isfinite(shift)) squares += shift * shift;
+    }
+    Noise noise = reading.noise;
+    noise.spread += kRightMargin * std::sqrt(squares / static_cast<double>(probes_.size()));
+    loosest_ = either(loosest_, noise);
+  }
+}
+
+void Trial::confine_to_wrong() {
+  confined_ = true;
+  std::erase_if(probes_, [&](const Probe& probe) { return !is_wrong(probe.element); });
+}
+
+bool Trial::is_telling() const {
+  if (is_ample()) return true;
+  double bits = 0;
+  for (const int64_t element : wrong_) {
+    const Expectation expected = expect(subject_, right_, element);
+    const float output = subject_.value(element);
+    const double places = std::abs(output - expected.exact) / tolerance(expected, output);
+    if (places > 1 && std::isfinite(places)) bits += std::min(std::log2(places), kMostBitsOfOne);
+  }
+  return bits >= kTellingBits;
+}
+
+Reading Trial::reading_of(const Suspects& faults) const { return *reading_of(plain_variant(), faults); }
+
+std::optional<Reading> Trial::reading_of(const Variant& variant, const Suspects& faults) const {
+  const auto clashes = [&](const Fault* fault) { return (fault->parts & variant.parts) != 0; };
+  if (std::ranges::any_of(faults, clashes)) return std::nullopt;
+  Reading reading = variant.of(right_);
+  for (const Fault* fault : faults) fault->apply(reading);
+  return reading;
+}
+
+double Trial::tolerance(const Expectation& expected, float output) const {
+  const double drift = std::max(-loosest_.least_gain, loosest_.most_gain);
+  return (loosest_.usual() + drift) * std::max<double>(expected.size, std::abs(output)) +
+         2 * half_ulp(subject_.format, output);
+}
+
 std::vector<int64_t> Trial::some_wrong(int64_t count) const {
   std::vector<int64_t> elements = worst_;
   for (const int64_t i : scatter(std::ssize(wrong_), count)) {
@@ -121,9 +126,45 @@ std::vector<int64_t> Trial::some_wrong(int64_t count) const {
 
 Trial::Probe Trial::probe(int64_t element) const {
   if (!is_wrong(element)) return {element, 0, 0};
-  const Reading& right = subject_.right;
-  const Expectation expected = expect(subject_, right, element);
-  return {element, fit(subject_, right, expected, subject_.value(element)).excess, expected.bound};
+  const Expectation expected = expect(subject_, right_, element);
+  return {element, fit(subject_, right_, expected, subject_.value(element)).excess, expected.bound};
+}
+
+bool Trial::is_near(const Reading& reading) const {
+  return std::ranges::all_of(probes_, [&](const Probe& probe) {
+    const Expectation expected = expect(subject_, reading, probe.element);
+    return is_usual(reading, fit(subject_, reading, expected, subject_.value(probe.element)));
+  });
+}
+
+// One replay of a fault thus rules it out under all the variants. What is not finite, or not in the file, has
+// no say here.
+bool Trial::is_roughly_near(const Reading& reading) const {
+  return std::ranges::none_of(probes_, [&](const Probe& probe) {
+    const float output = subject_.value(probe.element);
+    if (!std::isfinite(output) || is_unwritten(reading, probe.element)) return false;
+    const Expectation expected = expect(subject_, reading, probe.element);
+    const double rounding = 2 * half_ulp(reading.rounding, output);
+    return !expected.outside &&
+           !(std::abs(output - expected.exact) <= tolerance(expected, output) + rounding);
+  });
+}
+
+bool Trial::may_explain(const Suspects& faults) const {
+  if (variants_.size() > 1 && !is_roughly_near(reading_of(faults))) return false;
+  return std::ranges::any_of(variants_, [&](const Variant& variant) {
+    const std::optional<Reading> reading = reading_of(variant, faults);
+    return reading && may_explain(*reading);
+  });
+}
+
+std::optional<Trial::Finding> Trial::explains(const Suspects& faults) {
+  if (variants_.size() > 1 && !is_roughly_near(reading_of(faults))) return std::nullopt;
+  for (const Variant& variant : variants_) {
+    const std::optional<Reading> reading = reading_of(variant, faults);
+    if (const auto remark = reading ? explains(*reading) : std::nullopt) return Finding{&variant, *remark};
+  }
+  return std::nullopt;
 }
 
 Trial::Screen Trial::screen(const Reading& reading) const {
@@ -138,7 +179,7 @@ Trial::Screen Trial::screen(const Reading& reading) const {
       continue;
     }
     const Fit found = fit(subject_, reading, expected, subject_.value(probe.element));
-    if (!found.fits()) return expected.outside ? Screen::fails_by_outside : Screen::fails;
+    if (!is_usual(reading, found)) return expected.outside ? Screen::fails_by_outside : Screen::fails;
     if (!is_wrong(probe.element)) continue;
     ++judged;
     const bool vague =
@@ -164,23 +205,22 @@ std::optional<std::string> Trial::explains(const Reading& reading) {
   // Each round either decides, or finds an element that rules out what the screen chose.
   while (const std::optional<Reading> chosen = screened(reading)) {
     std::atomic<int64_t> refuting = -1;
-    std::atomic<int64_t> outside = 0;
-    std::atomic<int64_t> repaired = 0;
-    expect_all(subject_, *chosen, [&](int64_t element, std::span<const Expectation> row) {
-      int64_t row_outside = 0;
-      int64_t row_repaired = 0;
-      for (const Expectation& expected : row) {
-        const bool judged = !is_unwritten(reading, element) && (chosen->outside || !expected.outside);
-        if (judged && !fit(subject_, *chosen, expected, subject_.value(element)).fits()) {
+    std::vector<Counts> by_thread(thread_count());
+    expect_all(subject_, *chosen, [&](int64_t first, std::span<const Expectation> row, int thread) {
+      Counts& counts = by_thread[thread];
+      for (int64_t element = first; element < first + std::ssize(row); ++element) {
+        const Expectation& expected = row[element - first];
+        if (!is_judged(element)) continue;
+        counts.outside += expected.outside ? 1 : 0;
+        if (is_unwritten(reading, element) || (expected.outside && !chosen->outside)) continue;
+        const Fit found = fit(subject_, *chosen, expected, subject_.value(element));
+        if (!found.fits()) {
           refuting = element;
           return false;
         }
-        row_outside += expected.outside ? 1 : 0;
-        row_repaired += judged && is_wrong(element) ? 1 : 0;
-        ++element;
+        counts.tally.add(reading.noise, found);
+        counts.repaired += is_wrong(element) ? 1 : 0;
       }
-      outside += row_outside;
-      repaired += row_repaired;
       return true;
     });
     if (refuting >= 0) {
@@ -189,11 +229,18 @@ std::optional<std::string> Trial::explains(const Reading& reading) {
       probes_.insert(probes_.begin(), probe(refuting));
       continue;
     }
-    if (outside == 0) return "";
+    Counts total;
+    for (const Counts& counts : by_thread) {
+      total.tally += counts.tally;
+      total.outside += counts.outside;
+      total.repaired += counts.repaired;
+    }
+    if (!total.tally.passes(reading.noise)) break;
+    if (total.outside == 0) return "";
     if (chosen->outside)
       return fmt::format(", with the scale byte {} past the buffer's end", *chosen->outside);
-    if (repaired < std::max(kLeastRepaired, std::ssize(wrong_) / 3)) break;
-    return fmt::format("; {} outputs then depend on memory that is not in the file", outside.load());
+    if (total.repaired < std::max(kLeastRepaired, std::ssize(wrong_) / 3)) break;
+    return fmt::format("; {} outputs then depend on memory that is not in the file", total.outside);
   }
   return std::nullopt;
 }

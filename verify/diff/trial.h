@@ -1,33 +1,57 @@
-// Decides whether a reading explains an output: first on a few elements, then on all of them.
+// Decides whether some faults explain an output: first on a few elements, then on all of them.
 #pragma once
 
 #include <optional>
 #include <vector>
 
-#include "verify/diff/bound.h"
+#include "verify/diff/standing.h"
+#include "verify/diff/variants.h"
 
 namespace mxref::verify {
 
+// Faults that are replayed together.
+using Suspects = std::vector<const Fault*>;
+
 class Trial {
  public:
-  // `standing` is that of the right reading, has some wrong outputs, and must outlive the trial.
-  Trial(const Subject& subject, const Standing& standing);
+  // `standing` is that of the reading `right`, does not pass, and must outlive the trial.
+  Trial(const Subject& subject, Reading right, const Standing& standing);
+
+  // The arithmetics that the kernel may have beside its fault, the likeliest first.
+  void assume(std::vector<Variant> variants);
+  // From now on a fault need hold only where the output is wrong.
+  void confine_to_wrong();
 
   const Subject& subject() const { return subject_; }
   bool is_wrong(int64_t element) const { return standing_.wrong[element] != 0; }
+  bool is_judged(int64_t element) const { return !confined_ || is_wrong(element); }
   // The elements that the right reading does not explain.
   const std::vector<int64_t>& wrong() const { return wrong_; }
   // Up to `count` of those, scattered; the worst come first.
   std::vector<int64_t> some_wrong(int64_t count) const;
   // Whether so many outputs are wrong that one of thousands of guesses will not fit them by chance.
   bool is_ample() const { return wrong_.size() >= kAmple; }
+  // Whether that holds, or a few outputs are so far off that it comes to the same.
+  bool is_telling() const;
 
-  // Whether the probed elements fit, with something in the memory past the buffers. Safe from several
-  // threads.
+  // The right reading with these faults.
+  Reading reading_of(const Suspects& faults) const;
+  // How far an output may be from its expectation under any of the variants.
+  double tolerance(const Expectation& expected, float output) const;
+
+  // Whether the probed elements are usual for the reading.
+  bool is_near(const Reading& reading) const;
+  // Whether they are, with something in the memory past the buffers, and have lost most of their error.
   bool may_explain(const Reading& reading) const { return screened(reading).has_value(); }
+  // Whether that holds under some variant. These three are safe from several threads.
+  bool may_explain(const Suspects& faults) const;
 
-  // Nothing if the reading leaves any output unexplained; else what should be said with it, often nothing.
-  std::optional<std::string> explains(const Reading& reading);
+  struct Finding {
+    const Variant* variant;
+    std::string remark;  // What should be said with it, often nothing.
+  };
+  // Under the first variant with which no output is left unexplained.
+  std::optional<Finding> explains(const Suspects& faults);
 
  private:
   static constexpr size_t kAmple = 12;
@@ -39,22 +63,22 @@ class Trial {
   };
   enum class Screen : uint8_t { fits, fails, fails_by_outside };
 
+  std::optional<Reading> reading_of(const Variant& variant, const Suspects& faults) const;
+  bool is_roughly_near(const Reading& reading) const;
   Screen screen(const Reading& reading) const;
   std::optional<Reading> screened(Reading reading) const;
+  std::optional<std::string> explains(const Reading& reading);
   Probe probe(int64_t element) const;
 
   const Subject& subject_;
+  Reading right_;
   const Standing& standing_;
+  std::vector<Variant> variants_ = {plain_variant()};
+  Noise loosest_;  // Covers all the variants.
+  bool confined_ = false;
   std::vector<int64_t> wrong_;
   std::vector<int64_t> worst_;
   std::vector<Probe> probes_;
 };
-
-// The other arithmetics that are right, but have another exact sum than the case's own.
-struct Variant {
-  std::string name;
-  std::function<void(Reading&)> apply;
-};
-std::vector<Variant> widened_variants(const Subject& subject);
 
 }  // namespace mxref::verify

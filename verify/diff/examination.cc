@@ -1,0 +1,116 @@
+#include "verify/diff/examination.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/parallel.h"
+#include "device/dot.h"
+#include "verify/diff/trial.h"
+
+namespace mxref::verify {
+namespace {
+
+// With fewer products, or rows of either operand, the CPU is done before a GPU has the operands.
+constexpr int64_t kLeastProductsForGpu = int64_t{1} << 30;
+constexpr int64_t kLeastRowsForGpu = 32;
+
+std::unique_ptr<Device> gpu_for(const Subject& subject, DeviceKind kind) {
+  const int64_t fewer_rows = std::min(subject.size() / subject.cols(), subject.cols());
+  const bool gains =
+      subject.size() > kLeastProductsForGpu / subject.k_count() && fewer_rows >= kLeastRowsForGpu;
+  if (kind == DeviceKind::cpu || (kind == DeviceKind::automatic && !gains)) return nullptr;
+  std::unique_ptr<Device> device = open_device(kind);
+  return device->info().kind == DeviceKind::cpu ? nullptr : std::move(device);
+}
+
+// Hopper's fp8 unit is noisy enough to hide a small loss of precision in a kernel that does not use it. This
+// says whether such a loss accounts for the excerpt down to the noise of the other units.
+bool has_closer_cause(const Excerpt& excerpt, const Noise& bounded) {
+  const Subject& subject = excerpt.subject();
+  Reading right = subject.right;
+  right.noise = bounded;
+  const Standing standing = standing_of(subject, right);
+  Trial trial(subject, right, standing);
+  if (!trial.is_ample()) return false;
+  for (const Fault& fault : precision_faults(subject)) {
+    if (trial.explains({&fault})) return true;
+  }
+  trial.assume(tf32_variants(subject));
+  if (trial.explains({})) return true;
+  // Partial sums in bf16 are too noisy to hide there, and those in f16 go with no output in bf16.
+  return subject.format != Format::bf16 && narrow_sums_of(excerpt, bounded).is_shown;
+}
+
+}  // namespace
+
+bool same_code(Format format, uint32_t a, uint32_t b, Nans nans) {
+  return a == b || (nans == Nans::by_class && decode(format, a).is_nan() && decode(format, b).is_nan());
+}
+
+std::vector<int64_t> differences(const Tensor& one, const Tensor& other, Nans nans, size_t most) {
+  constexpr int64_t kChunk = 1 << 18;
+  const Format format = *format_of(one.dtype());
+  const int64_t width = size_of(one.dtype());
+  const Memory x(one);
+  const Memory y(other);
+  std::vector<std::vector<int64_t>> by_chunk(ceil_div(one.size(), kChunk));
+  parallel_for("comparing", std::ssize(by_chunk), [&](int64_t chunk, int) {
+    const int64_t begin = chunk * kChunk;
+    const int64_t end = std::min(begin + kChunk, one.size());
+    if (std::memcmp(&one.view()[begin * width], &other.view()[begin * width], (end - begin) * width) == 0)
+      return;
+    for (int64_t i = begin; i < end && by_chunk[chunk].size() < most; ++i) {
+      if (!same_code(format, x[i], y[i], nans)) by_chunk[chunk].push_back(i);
+    }
+  });
+  std::vector<int64_t> found;
+  for (const std::vector<int64_t>& some : by_chunk) found.insert(found.end(), some.begin(), some.end());
+  found.resize(std::min(found.size(), most));
+  return found;
+}
+
+Examination::Examination(const Subject& subject, DeviceKind device)
+    : subject_(subject), excerpt_(subject), gpu_(gpu_for(subject, device)) {}
+
+Tensor Examination::dot(const DotInputs& inputs, const DotOptions& options) {
+  if (!gpu_ || options.target == Target::exact) return reference::dot(inputs, options);
+  return device::dot_on_device(*gpu_, inputs, options);
+}
+
+bool Examination::excerpt_passes(const Noise& noise) const {
+  Reading reading = excerpt_.subject().right;
+  reading.noise = noise;
+  return standing_of(excerpt_.subject(), reading).passes();
+}
+
+Yardstick& Examination::yardstick() {
+  if (yardstick_) return *yardstick_;
+  Yardstick& made = yardstick_.emplace(excerpt_);
+  needs_promoted_ = made.promoted && !excerpt_passes(made.bounded) && excerpt_passes(*made.promoted);
+  if (needs_promoted_ && has_closer_cause(excerpt_, made.bounded)) {
+    needs_promoted_ = false;
+    made.make_strict();
+  }
+  return made;
+}
+
+Reading Examination::right() {
+  Reading reading = subject_.right;
+  reading.noise = yardstick().loosest();
+  return reading;
+}
+
+std::string Examination::reference() {
+  yardstick();
+  return plain_variant().name + (needs_promoted_ ? " within the noise of sm90-fp8" : "");
+}
+
+const Survey* Examination::survey() {
+  if (!std::exchange(surveyed_, true)) {
+    const bool suits = is_large(subject_) && !excerpt_.is_whole() && subject_.operand(1).batch() == 1;
+    if (suits && excerpt_passes(yardstick().loosest())) survey_ = survey_of(subject_, right(), gpu_.get());
+  }
+  return survey_if_made();
+}
+
+}  // namespace mxref::verify

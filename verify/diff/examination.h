@@ -1,0 +1,48 @@
+// One output under examination. What several steps need to know of it is worked out once, when it is first
+// asked for.
+#pragma once
+
+#include "verify/diff/survey.h"
+#include "verify/diff/variants.h"
+
+namespace mxref::verify {
+
+enum class Nans : uint8_t { by_class, by_bits };
+
+// Whether two codes of `format` count as equal.
+bool same_code(Format format, uint32_t a, uint32_t b, Nans nans);
+
+// The first elements, up to `most`, at which two outputs of one dtype and size differ.
+std::vector<int64_t> differences(const Tensor& one, const Tensor& other, Nans nans, size_t most);
+
+class Examination {
+ public:
+  // Whole passes over a large output run on `device`. Refuses one that is absent.
+  Examination(const Subject& subject, DeviceKind device);
+
+  const Subject& subject() const { return subject_; }
+  const Excerpt& excerpt() const { return excerpt_; }
+  Tensor dot(const DotInputs& inputs, const DotOptions& options);
+
+  Yardstick& yardstick();
+  // The right reading with the yardstick's noise, and how to call that.
+  Reading right();
+  std::string reference();
+
+  // Null if the output is too small to need one, or its excerpt already fails.
+  const Survey* survey();
+  const Survey* survey_if_made() const { return survey_ ? &*survey_ : nullptr; }
+
+ private:
+  bool excerpt_passes(const Noise& noise) const;
+
+  const Subject& subject_;
+  Excerpt excerpt_;
+  std::unique_ptr<Device> gpu_;  // Or null.
+  std::optional<Yardstick> yardstick_;
+  bool needs_promoted_ = false;
+  bool surveyed_ = false;
+  std::optional<Survey> survey_;
+};
+
+}  // namespace mxref::verify
