@@ -23,4 +23,8 @@ std::string option_text(std::string_view key, std::string_view value) {
   return value.empty() ? flag : fmt::format("{} {}", flag, value);
 }
 
+std::string_view in_option_style(std::string_view for_flags, std::string_view for_keywords) {
+  return option_style == OptionStyle::flags ? for_flags : for_keywords;
+}
+
 }  // namespace mxref::inline base

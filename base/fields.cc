@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
+
 namespace mxref::inline base {
 
 std::optional<std::string_view> lookup(const Metadata& metadata, const std::string& key) {
@@ -32,7 +34,7 @@ void assign(std::span<const Field> fields, void* request, const Metadata& given)
     if (field == nullptr) {
       throw UnknownOption(fmt::format("unknown option '{}'; choose from {}", key, keys_of(fields)));
     }
-    field->parse(request, field->key, text);
+    field->parse(request, option_text(field->key), text);
   }
   check(fields, request);
 }
@@ -55,9 +57,9 @@ void write(std::span<const Field> fields, const void* request, Metadata& metadat
 void check(std::span<const Field> fields, const void* request) {
   for (const Field& field : fields) {
     if (!field.is_set(request)) continue;
-    field.check_range(request, field.key);
+    field.check_range(request, option_text(field.key));
     if (!field.needs.empty() && !find_field(fields, field.needs)->is_set(request)) {
-      fail("{} applies only with {}", field.key, field.needs);
+      fail("{} applies only with {}", option_text(field.key), option_text(field.needs));
     }
   }
 }

@@ -1,13 +1,8 @@
 #include "cli/command.h"
 
-#include <algorithm>
+#include "base/advice.h"
 
 namespace mxref::cli {
-
-std::string flag_of(std::string key) {
-  std::ranges::replace(key, '_', '-');
-  return "--" + key;
-}
 
 void add_command(CLI::App& program, const std::string& name, const std::string& summary,
                  const std::string& example, void (*define)(const Command&)) {
@@ -20,7 +15,7 @@ void add_command(CLI::App& program, const std::string& name, const std::string& 
 }
 
 void Command::add(const Field& field, const std::string& heading, const Given& given) const {
-  const std::string flag = flag_of(field.key);
+  const std::string flag = option_text(field.key);
   if (CLI::Option* const known = app_->get_option_no_throw(flag)) {
     const std::string help = known->get_description();
     if (help != field.help) known->description(fmt::format("{}. {}: {}", help, heading, field.help));

@@ -60,9 +60,6 @@ class Command {
 void add_command(CLI::App& program, const std::string& name, const std::string& summary,
                  const std::string& example, void (*define)(const Command&));
 
-// "--scale-decode"
-std::string flag_of(std::string key);
-
 template <class Report>
 void print(const Report& report, bool json) {
   fmt::print("{}", json ? json_text(to_json(report)) : to_text(report));

@@ -1,4 +1,5 @@
 // golden.
+#include "base/advice.h"
 #include "cli/command.h"
 #include "io/source.h"
 #include "io/tensor_file.h"
@@ -11,7 +12,7 @@ namespace {
 template <class Request>
 void refuse_others(const Metadata& given, std::string_view reason) {
   for (const auto& [key, unused] : given) {
-    if (find_field(fields_of<Request>(), key) == nullptr) fail("{} {}", flag_of(key), reason);
+    if (find_field(fields_of<Request>(), key) == nullptr) fail("{} {}", option_text(key), reason);
   }
 }
 

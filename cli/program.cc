@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/advice.h"
 #include "base/file_io.h"
 #include "base/parallel.h"
 #include "base/progress_line.h"
@@ -63,6 +64,7 @@ int run_program(int argc, const char* const* argv) {
 
 int run(int argc, const char* const* argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // So that a file size limit is a failed write, like a full disk.
+  set_option_style(OptionStyle::flags);
   const NoForeignExit guard;
   try {
     return run_program(argc, argv);

@@ -2,6 +2,7 @@
 
 #include <regex>
 
+#include "base/advice.h"
 #include "base/json_value.h"
 
 namespace mxref::io {
@@ -64,12 +65,18 @@ LayoutClaims::LayoutClaims(const Metadata& metadata) {
   }
 }
 
-void LayoutClaims::check(const std::string& name, const StoredAs& how) const {
+void LayoutClaims::check(const std::string& name, const StoredAs& how,
+                         const std::optional<std::string>& option_prefix) const {
   if (by_module_.empty() || how.layouts.layout || how.layouts.scale_layout) return;
   for (const std::string& scope : {std::string(), module_of(name), name + "."}) {
     const auto claim = by_module_.find(scope);
     if (claim == by_module_.end()) continue;
-    fail("the key {0}, which mxref cannot follow; state {1}_layout or {1}_scale_layout", claim->second, name);
+    const std::string by_option =
+        option_prefix ? fmt::format(", or pass {} or {}", option_text(*option_prefix + "layout"),
+                                    option_text(*option_prefix + "scale_layout"))
+                      : "";
+    fail("the key {0}, which mxref cannot follow; state {1}_layout or {1}_scale_layout in the metadata{2}",
+         claim->second, name, by_option);
   }
 }
 

@@ -17,7 +17,9 @@ class LayoutClaims {
   explicit LayoutClaims(const Metadata& metadata);
 
   // Refuses the tensor `name` if the file or its module has such a key, unless `how` states a layout.
-  void check(const std::string& name, const StoredAs& how) const;
+  // `option_prefix` starts the keys of the options that could state one, if there are such options.
+  void check(const std::string& name, const StoredAs& how,
+             const std::optional<std::string>& option_prefix = {}) const;
 
  private:
   std::map<std::string, std::string> by_module_;  // A key with its value. The file's own are under "".

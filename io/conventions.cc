@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
+
 namespace mxref::io {
 
 // The endings of the names of a weight's tensors, after a stem that they share.
@@ -245,20 +247,20 @@ ScaledTensor read_weight(const TensorSet& set, const std::string& codes, const S
                          const LayoutClaims& claims) {
   set.require(codes);
   const auto parts = find_weight(set, codes);
-  StoredOperand stored{.codes = {stored_tensor(set, codes).dense(codes)}};
+  StoredOperand stored{.codes = stored_tensor(set, codes).gathered(codes)};
   stored.how = overlaid(
       overlaid(announced_storage(set, codes), from_metadata<StoredAs>(set.metadata, codes + "_")), stated);
-  claims.check(codes, stored.how);
+  claims.check(codes, stored.how, "");
   refuse_stray_keys(set, codes);
   if (parts || !is_plain_float(stored.codes.buffer.dtype())) refuse_strays(set, codes);
   if (!parts) return stored.read(codes);
 
   refuse_zero_points(set, *parts);
   stored.how.hints = stored.how.hints.spelt_out(codes);
-  Tensor scales = stored_tensor(set, parts->scales).dense(parts->scales);
+  stored.scales = stored_tensor(set, parts->scales).gathered(parts->scales);
+  Tensor& scales = stored.scales->buffer;
   plain_shapes(stored.codes.buffer, scales, *parts->convention);
   infer_fp4(stored.codes.buffer, scales, *parts, stored.how.hints);
-  stored.scales = {scales};
   if (!parts->second_scale.empty()) stored.second_scales = stored_tensor(set, parts->second_scale);
   if (parts->second_divides) stored.how.scale_2_divides = true;
 
@@ -270,10 +272,8 @@ ScaledTensor read_weight(const TensorSet& set, const std::string& codes, const S
   // Some checkpoints store experts as [K, N], with a scale for each column.
   const bool lying = scales.rank() >= 2 && scales.rows() == 1 && scales.cols() > 1;
   if (lying && weight.tile() == kRowTile && weight.rows() == weight.cols() && !stored.how.hints.tile) {
-    fail(
-        "{} is {}, which may be a scale for each row of {} or for each column; for rows, state the block as "
-        "row",
-        parts->scales, to_string(scales.shape()), codes);
+    fail("{} is {}, which may be a scale for each row of {} or for each column; for rows, pass {}",
+         parts->scales, to_string(scales.shape()), codes, option_text("block", "row"));
   }
   return weight;
 }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <mutex>
 
+#include "base/advice.h"
 #include "base/file_io.h"
 #include "io/announcements.h"
 #include "io/conventions.h"
@@ -19,7 +20,8 @@ void check_share(const TensorSet& set, const Share& share, const Selection& sele
     const bool whole_bias = share.axis == Axis::cols && entry.first.ends_with("bias");
     return !whole_bias && role_of(set, entry.first).kind != TensorRole::companion;
   };
-  if (std::ranges::count_if(set.tensors, would_be_cut) > 1) fail("tp cuts one tensor; name it with tensor");
+  if (std::ranges::count_if(set.tensors, would_be_cut) > 1)
+    fail("{} cuts one tensor; name it with {}", option_text("tp"), option_text("tensor"));
 }
 
 // The rows that the runs of a matrix must be multiples of.
@@ -198,15 +200,18 @@ Conversion quantize_files(const Checkpoint& input, const std::filesystem::path& 
     // Even a second scale that is not made would be taken for one later.
     for (const char* ending : {"_scale", "_scale_2"}) {
       if (!selection.only().empty() || !set.tensors.contains(name + ending)) continue;
-      fail("the scales of {0} would take the place of the tensor {0}{1}; rename it, or pick one tensor", name,
-           ending);
+      fail(
+          "the scales of {0} would take the place of the tensor {0}{1}; rename it, or pick one tensor with "
+          "{2}",
+          name, ending, option_text("tensor"));
     }
     if (selection.only().empty()) refuse_strays(set, name);
     return step;
   };
   return rewrite(input, output, selection.only(), plan,
-                 linears_only ? "no linear has an F32, BF16 or F16 weight; to quantize other tensors, name "
-                                "them with tensor, such as '*'"
+                 linears_only ? fmt::format("no linear has an F32, BF16 or F16 weight; to quantize other "
+                                            "tensors, name them with {}, such as '*'",
+                                            option_text("tensor"))
                               : "there is no F32, BF16 or F16 tensor with elements to quantize");
 }
 
@@ -227,7 +232,8 @@ Conversion dequantize_files(const Checkpoint& input, const std::filesystem::path
     const std::string_view reason =
         selection.why_left(role.kind == TensorRole::companion ? role.weight_name : name);
     if (!reason.empty()) return copy_step(set, name, reason);
-    if (role.kind == TensorRole::unread) fail("{} (to leave it as it is, exclude it)", role.reason);
+    if (role.kind == TensorRole::unread)
+      fail("{} (to leave it as it is, list it under {})", role.reason, option_text("exclude"));
     if (role.kind == TensorRole::plain) return copy_step(set, name, "not quantized");
     if (role.kind == TensorRole::companion) return {};
     Step step = dequantize_step(set, name, request, claims, metadata);

@@ -2,12 +2,19 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
+
 namespace mxref::io {
 namespace {
 
 Shape transposed(Shape shape) {
   if (shape.size() >= 2) std::swap(shape[shape.size() - 2], shape.back());
   return shape;
+}
+
+// Whether transposing it moves any element.
+bool has_rows_and_columns(const Shape& shape) {
+  return shape.size() >= 2 && shape.end()[-2] > 1 && shape.back() > 1;
 }
 
 void check_code_layout(Layout layout, const Tensor& codes) {
@@ -73,7 +80,7 @@ Tensor row_major_codes(Tensor codes, const std::optional<Tensor>& scales, const 
     codes = from_layout(codes, layout, shape);
   }
   if (how.k_pack.value_or(true)) return codes;
-  if (!is_e2m1(codes, how) || singles) fail("k_pack can be false only for pairs of e2m1");
+  if (!is_e2m1(codes, how) || singles) fail("only pairs of e2m1 can be packed along the rows");
   return repack_nibbles(codes);
 }
 
@@ -85,9 +92,10 @@ Tensor row_major_scales(const Tensor& scales, const Shape& elements, const Store
   const Tile tile =
       hints.tile.value_or(usual_tile(scale_format_of(scales.dtype(), hints.scale_dtype, label)));
   Shape shape = scale_shape(elements, tile);
-  // Column-major scales of another tile show that tile by their shape.
+  // Column-major scales show their tile by their shape, unless they come as one flat run.
   const bool other_tile = !hints.tile && scales.size() != element_count(shape);
-  if (layout == Layout::column_major && other_tile) shape = transposed(scales.shape());
+  if (layout == Layout::column_major && (other_tile || has_rows_and_columns(scales.shape())))
+    shape = transposed(scales.shape());
   return within(label + "_scale", [&] { return from_layout(scales, layout, shape); });
 }
 
@@ -95,16 +103,105 @@ Tensor row_major_scales(const Tensor& scales, const Shape& elements, const Store
 void refuse_idle_options(const StoredOperand& operand, const std::string& label) {
   const StoredAs& how = operand.how;
   if (how.scale_2_divides.value_or(false) && !operand.second_scales) {
-    fail("{0}_scale_2_divides is stated, but there is no {0}_scale_2", label);
+    fail("{} is stated, but there is no {}_scale_2", option_text(operand.option_prefix + "scale_2_divides"),
+         label);
   }
   if (operand.scales) return;
-  const auto refuse = [&](std::string_view key) {
-    fail("{0}_{1} says how {0} is scaled, but there is no {0}_scale", label, key);
+  const auto refuse = [&](const std::string& key) {
+    fail("{1} says how {0} is scaled, but there is no {0}_scale", label,
+         option_text(operand.option_prefix + key));
   };
   if (how.hints.format && how.hints.format->is_scaled()) refuse("format");
   if (how.hints.tile) refuse("block");
   if (how.hints.scale_dtype) refuse("scale_dtype");
   if (how.layouts.of_scales() != Layout::row_major) refuse("scale_layout");
+}
+
+// The operand, if its tensors are in `layouts`.
+ScaledTensor read_in(const StoredOperand& operand, const Layouts& layouts, const std::string& label,
+                     std::optional<int64_t> k_count) {
+  StoredAs how = operand.how;
+  how.layouts = layouts;
+  Tensor codes = operand.codes.dense(label);
+  std::optional<Tensor> scales;
+  if (operand.scales) scales = operand.scales->dense(label + "_scale");
+  codes = within(label, [&] { return row_major_codes(std::move(codes), scales, how, k_count); });
+  if (scales && layouts.of_scales() != Layout::row_major) {
+    const Shape elements = ScaledTensor(codes, std::nullopt, how.hints, label).shape();
+    scales = row_major_scales(*scales, elements, how, label);
+  }
+  ScaledTensor tensor(std::move(codes), std::move(scales), how.hints, label);
+  if (!operand.second_scales) return tensor;
+  const SecondScale kind = how.scale_2_divides.value_or(false) ? SecondScale::divisor : SecondScale::factor;
+  return tensor.with_second_scale(operand.second_scales->dense(label + "_scale_2"), kind, label);
+}
+
+// The same, or nothing if the shapes or `k_count` do not allow it.
+std::optional<ScaledTensor> try_read_in(const StoredOperand& operand, const Layouts& layouts,
+                                        const std::string& label, std::optional<int64_t> k_count) {
+  try {
+    ScaledTensor tensor = read_in(operand, layouts, label, k_count);
+    if (tensor.cols() != k_count.value_or(tensor.cols())) return std::nullopt;
+    return tensor;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+bool is_column_major_twice(const StoredTensor& tensor, Layout layout) {
+  return layout == Layout::column_major && tensor.has_column_major_strides();
+}
+
+// The stated layouts, and then the same without each column-major that may only describe a view's strides.
+std::vector<Layouts> meanings_of_layouts(const StoredOperand& operand) {
+  const Layouts& stated = operand.how.layouts;
+  const bool codes = is_column_major_twice(operand.codes, stated.of_codes());
+  const bool scales = operand.scales && is_column_major_twice(*operand.scales, stated.of_scales());
+  std::vector<Layouts> meanings = {stated};
+  if (codes) meanings.push_back({.scale_layout = stated.scale_layout});
+  if (scales) meanings.push_back({.layout = stated.layout});
+  if (codes && scales) meanings.emplace_back();
+  return meanings;
+}
+
+// `option` is what states the layout.
+[[noreturn]] void refuse_two_meanings(std::string_view tensor, std::string_view option) {
+  fail(
+      "{0} has column-major strides, so {1} may describe those or ask to transpose it, and the shapes allow "
+      "both. "
+      "Leave that out, as strides are followed anyway; and if {0} is given transposed, pass its transpose",
+      tensor, option);
+}
+
+// What the operand is under those of `meanings` that its shapes allow. They must agree.
+std::optional<ScaledTensor> only_reading(const StoredOperand& operand, const std::vector<Layouts>& meanings,
+                                         const std::string& label, std::optional<int64_t> k_count) {
+  std::optional<ScaledTensor> found;
+  for (const Layouts& layouts : meanings) {
+    auto reading = try_read_in(operand, layouts, label, k_count);
+    if (!reading) continue;
+    if (found && found->codes() != reading->codes())
+      refuse_two_meanings(label, option_text(operand.option_prefix + "layout", "column-major"));
+    if (found && found->scales() != reading->scales())
+      refuse_two_meanings(label + "_scale",
+                          option_text(operand.option_prefix + "scale_layout", "column-major"));
+    found = std::move(reading);
+  }
+  return found;
+}
+
+// A contiguous copy of a column-major view is row-major, whatever the kernel was given.
+void refuse_untransposed_scales(const StoredOperand& operand, const std::string& label,
+                                std::optional<int64_t> k_count) {
+  const Layouts& stated = operand.how.layouts;
+  if (stated.of_scales() != Layout::column_major) return;
+  if (!try_read_in(operand, {.layout = stated.layout}, label, k_count)) return;
+  const Shape shape = operand.scales->dense(label).shape();
+  fail(
+      "{}_scale is {}, the shape of row-major scales; leave out {}, or if its bytes are column-major, give "
+      "them as {}",
+      label, to_string(shape), option_text(operand.option_prefix + "scale_layout", "column-major"),
+      to_string(transposed(shape)));
 }
 
 }  // namespace
@@ -123,21 +220,29 @@ Tensor StoredTensor::dense(std::string_view label) const {
   });
 }
 
+StoredTensor StoredTensor::gathered(std::string_view label) const {
+  return {.buffer = dense(label), .was_column_major = has_column_major_strides()};
+}
+
+bool StoredTensor::has_column_major_strides() const {
+  if (view.strides.size() < 2) return was_column_major;
+  const Shape& shape = view.shape.empty() ? buffer.shape() : view.shape;
+  const int64_t row_step = std::abs(view.strides.end()[-2]);
+  return has_rows_and_columns(shape) && row_step != 0 && row_step < std::abs(view.strides.back());
+}
+
 ScaledTensor StoredOperand::read(const std::string& label, std::optional<int64_t> k_count) const {
   refuse_idle_options(*this, label);
-  Tensor dense_codes = codes.dense(label);
-  std::optional<Tensor> dense_scales;
-  if (scales) dense_scales = scales->dense(label + "_scale");
-  dense_codes =
-      within(label, [&] { return row_major_codes(std::move(dense_codes), dense_scales, how, k_count); });
-  if (scales && how.layouts.of_scales() != Layout::row_major) {
-    const Shape elements = ScaledTensor(dense_codes, std::nullopt, how.hints, label).shape();
-    dense_scales = row_major_scales(*dense_scales, elements, how, label);
+  const std::vector<Layouts> meanings = meanings_of_layouts(*this);
+  if (meanings.size() > 1) {
+    if (auto only = only_reading(*this, meanings, label, k_count)) return std::move(*only);
   }
-  ScaledTensor tensor(std::move(dense_codes), std::move(dense_scales), how.hints, label);
-  if (!second_scales) return tensor;
-  const SecondScale kind = how.scale_2_divides.value_or(false) ? SecondScale::divisor : SecondScale::factor;
-  return tensor.with_second_scale(second_scales->dense(label + "_scale_2"), kind, label);
+  try {
+    return read_in(*this, how.layouts, label, k_count);
+  } catch (const Error&) {
+    refuse_untransposed_scales(*this, label, k_count);
+    throw;
+  }
 }
 
 StoredOperand to_stored(const ScaledTensor& tensor, const Layouts& layouts) {
@@ -156,9 +261,19 @@ StoredOperand to_stored(const ScaledTensor& tensor, const Layouts& layouts) {
   return stored;
 }
 
+Tensor from_layout(const StoredTensor& tensor, Layout layout, const Shape& shape, std::string_view label) {
+  Tensor dense = tensor.dense(label);
+  if (!is_column_major_twice(tensor, layout) || dense.shape() != shape)
+    return from_layout(dense, layout, shape);
+  if (dense.rows() == dense.cols()) refuse_two_meanings(label, "the layout column-major");
+  return dense;
+}
+
 Tensor dense_plain(const StoredTensor& tensor, const StoredAs& how, const std::string& label) {
   Tensor dense = tensor.dense(label);
   if (how.layouts.of_codes() == Layout::row_major) return dense;
+  if (is_column_major_twice(tensor, how.layouts.of_codes()) && dense.rows() == dense.cols())
+    refuse_two_meanings(label, fmt::format("the key {}_layout", label));
   return within(label, [&] {
     return row_major_codes(dense.aligned(), std::nullopt, {.layouts = how.layouts}, std::nullopt);
   });

@@ -20,9 +20,15 @@ struct View {
 struct StoredTensor {
   Tensor buffer;
   View view;
+  bool was_column_major = false;  // Of the view that gathered() made it from.
 
   // `label` names it in errors.
   Tensor dense(std::string_view label) const;
+  // The same, as a StoredTensor that still knows what has_column_major_strides() gave.
+  StoredTensor gathered(std::string_view label) const;
+
+  // Whether its columns run through memory, as those of `x.T` do.
+  bool has_column_major_strides() const;
 };
 
 // Row-major where nothing is said.
@@ -54,12 +60,20 @@ struct StoredOperand {
   std::optional<StoredTensor> scales;
   std::optional<StoredTensor> second_scales;
   StoredAs how;
+  std::string option_prefix;  // Of the options that state `how`, such as "b_". It is for errors.
 
   // Dense and row-major. `k_count` is its K, if the other operand has shown it.
+  //
+  // The layout column-major says that a tensor is given transposed. Stated for a view with column-major
+  // strides, it may instead describe those strides. Then the reading that the shapes allow is taken, and if
+  // they allow both, the operand is refused.
   ScaledTensor read(const std::string& label, std::optional<int64_t> k_count = {}) const;
 };
 
 StoredOperand to_stored(const ScaledTensor& tensor, const Layouts& layouts = {});
+
+// Undoes `layout`, giving `shape`. A column-major view is treated as StoredOperand::read treats it.
+Tensor from_layout(const StoredTensor& tensor, Layout layout, const Shape& shape, std::string_view label);
 
 // A tensor that has no scales, such as an output, as dense and row-major.
 Tensor dense_plain(const StoredTensor& tensor, const StoredAs& how, const std::string& label);

@@ -1,5 +1,6 @@
 #include "io/transform.h"
 
+#include "base/advice.h"
 #include "io/conventions.h"
 #include "io/source.h"
 #include "reference/dequantize.h"
@@ -14,19 +15,21 @@ ScaledTensor Share::of(const ScaledTensor& tensor) const {
 Shape Share::shape_of(Shape whole) const {
   if (!tp) return whole;
   if (!axis)
-    fail("a rank's share needs tp, and axis: rows for a column-parallel linear, cols for a row-parallel one");
+    fail("a rank's share needs {} for a column-parallel linear, or {} for a row-parallel one",
+         option_text("axis", "rows"), option_text("axis", "cols"));
   return share_shape(std::move(whole), *axis, *tp);
 }
 
 Tensor as_floats(const Tensor& tensor, std::optional<Format> stated) {
   const bool patterns = tensor.dtype() == DType::u16 || tensor.dtype() == DType::i16;
   if (patterns && !stated)
-    fail("it is {}; if that holds the bits of floats, state in_dtype as bf16 or f16", name(tensor.dtype()));
+    fail("it is {}; if that holds the bits of floats, pass {} or {}", name(tensor.dtype()),
+         option_text("in_dtype", "bf16"), option_text("in_dtype", "f16"));
   if (patterns && stated != Format::f32)
     return Tensor::in_place(dtype_of(*stated), tensor.shape(), tensor.view().data(),
                             std::make_shared<Tensor>(tensor));
   if (stated && tensor.dtype() != dtype_of(*stated))
-    fail("it is {}, but in_dtype is {}", name(tensor.dtype()), name(*stated));
+    fail("it is {}, but {} is {}", name(tensor.dtype()), option_text("in_dtype"), name(*stated));
   if (!is_quantizable(tensor.dtype()))
     fail("quantize takes F32, BF16 or F16, but got {}", name(tensor.dtype()));
   return tensor;
@@ -55,7 +58,8 @@ TensorSet load(const std::string& source, const LoadRequest& request) {
       return dense;
     }
     if (const Metadata given = to_metadata(request); !given.empty()) {
-      fail("{} applies to one tensor; name it with tensor", given.begin()->first);
+      fail("{} applies to one tensor; name it with {}", option_text(given.begin()->first),
+           option_text("tensor"));
     }
     dense.metadata = stored.metadata;
     for (const auto& [name, unused] : stored.tensors) {

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
+
 namespace mxref::model {
 namespace {
 
@@ -22,6 +24,11 @@ Tile read_tile(const JsonValue& value) {
   return {sides[0].integer(1, kMaxTileSide), sides[1].integer(1, kMaxTileSide)};
 }
 
+[[noreturn]] void refuse_scheme(const JsonValue& value, std::string_view wanted) {
+  value.refuse(
+      fmt::format("{}; or, in the simulator, choose a format with {}", wanted, option_text("weights")));
+}
+
 BlockFormat from_fp8(const JsonValue& block) {
   const JsonValue size = block["weight_block_size"];
   if (!size) return kFp8Tensor;
@@ -33,7 +40,7 @@ BlockFormat from_modelopt(const JsonValue& block) {
   const JsonValue algorithm = block["quant_algo"];
   if (is(algorithm, "MXFP8")) return kMxfp8;
   if (is(algorithm, "FP8_PB_WO")) return kFp8Block;
-  if (!is(algorithm, "FP8")) algorithm.refuse("MXFP8, FP8 or FP8_PB_WO; or choose a format with --weights");
+  if (!is(algorithm, "FP8")) refuse_scheme(algorithm, "MXFP8, FP8 or FP8_PB_WO");
   return kFp8Tensor;
 }
 
@@ -45,26 +52,26 @@ BlockFormat from_grouping(const JsonValue& weights, Format format, const JsonVal
     if (is(strategy, "channel") || is(strategy, "per_channel")) return kFp8Channel;
     if (is(strategy, "tensor") || is(strategy, "per_tensor")) return kFp8Tensor;
   }
-  weights.refuse("MXFP8, MXFP4, or fp8 by block, channel or tensor; or choose a format with --weights");
+  refuse_scheme(weights, "MXFP8, MXFP4, or fp8 by block, channel or tensor");
 }
 
 BlockFormat from_compressed_tensors(const JsonValue& block) {
   const auto groups = block["config_groups"].members(kMaxGroups);
-  if (groups.size() != 1) block["config_groups"].refuse("a single group; or choose a format with --weights");
+  if (groups.size() != 1) refuse_scheme(block["config_groups"], "a single group");
   for (const JsonValue& target : groups[0]["targets"].items(kMaxIgnored)) {
-    if (!is(target, "Linear")) target.refuse("Linear; or choose a format with --weights");
+    if (!is(target, "Linear")) refuse_scheme(target, "Linear");
   }
   const JsonValue weights = groups[0]["weights"];
   const bool four = is(weights["num_bits"], "4");
   if (!is(weights["type"], "float") || !(four || is(weights["num_bits"], "8"))) {
-    weights.refuse("4-bit or 8-bit floats; or choose a format with --weights");
+    refuse_scheme(weights, "4-bit or 8-bit floats");
   }
   return from_grouping(weights, four ? Format::e2m1 : Format::e4m3, weights["strategy"]);
 }
 
 BlockFormat from_quark(const JsonValue& block) {
   if (!block["layer_quant_config"].members(kMaxIgnored).empty()) {
-    block["layer_quant_config"].refuse("empty; or choose a format with --weights");
+    refuse_scheme(block["layer_quant_config"], "empty");
   }
   const JsonValue weights = block["global_quant_config"]["weight"];
   const bool four = is(weights["dtype"], "fp4");
@@ -143,8 +150,7 @@ void Quantization::read_formats(const JsonValue& block, const JsonValue& config)
   } else if (is(method, "quark")) {
     linears_ = from_quark(block);
   } else {
-    method.refuse(
-        "fp8, mxfp8, mxfp4, modelopt, compressed-tensors or quark; or choose a format with --weights");
+    refuse_scheme(method, "fp8, mxfp8, mxfp4, modelopt, compressed-tensors or quark");
   }
   const JsonValue experts = block["expert_dtype"]
                                 .otherwise(config["expert_dtype"])

@@ -49,8 +49,7 @@ nb::object rearrange(const nb::dict& inputs, const std::string& layout_name, con
   const auto layout = parse<Layout>(layout_name);
   const io::StoredTensor& stored = arrays.at("x");
   Tensor result = without_gil([&] {
-    const Tensor dense = stored.dense("x");
-    return shape.empty() ? to_layout(dense, layout) : from_layout(dense, layout, shape);
+    return shape.empty() ? to_layout(stored.dense("x"), layout) : from_layout(stored, layout, shape, "x");
   });
   return arrays.result(std::move(result), arrays.stored_as("x").hints.element());
 }

@@ -4,10 +4,12 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
+
 namespace mxref::sim {
 
 int64_t parse_ep(std::string_view text) {
-  return same_name(text, "tp") ? kSameAsTp : parse_integer(text, "ep", 1, kMaxRanks);
+  return same_name(text, "tp") ? kSameAsTp : parse_integer(text, option_text("ep"), 1, kMaxRanks);
 }
 
 std::string print_ep(const int64_t& ep) { return ep == kSameAsTp ? "tp" : std::to_string(ep); }
@@ -18,17 +20,19 @@ int64_t parse_context(std::string_view text) {
   const std::string_view suffix = text.substr(digits.size());
   for (const auto& [unit, letter] : kUnits) {
     if (!same_name(suffix, letter)) continue;
-    return unit * parse_integer(digits, fmt::format("context, in {},", suffix), 1, kMaxContext / unit);
+    return unit * parse_integer(digits, fmt::format("{}, in {},", option_text("context"), suffix), 1,
+                                kMaxContext / unit);
   }
-  return parse_integer(text, "context", 1, kMaxContext);
+  return parse_integer(text, option_text("context"), 1, kMaxContext);
 }
 
 void from_text(std::string_view text, Linears& linears) {
   linears = {.spelling = std::string(text)};
   for (const std::string_view item : split(text, "+")) {
     const auto parts = split(item, ":");
-    const Shape shape = parse_shape(parts[0], "--linear");
-    if (shape.size() != 2 || parts.size() > 2) fail("--linear is '{}', but must be NxK or NxK:FORMAT", item);
+    const Shape shape = parse_shape(parts[0], option_text("linear"));
+    if (shape.size() != 2 || parts.size() > 2)
+      fail("{} is '{}', but must be NxK or NxK:FORMAT", option_text("linear"), item);
     LinearShape& linear = linears.shapes.emplace_back(LinearShape{shape[0], shape[1]});
     if (parts.size() == 2) linear.weights = parse<model::Scheme>(parts[1]);
   }

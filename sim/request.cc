@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "base/advice.h"
+
 namespace mxref::sim {
 namespace {
 
@@ -43,7 +45,7 @@ Setting parse_setting(const Field& field, std::string_view text) {
   if (is_switch(field)) {
     model::parse_switch(field, holder.get(), text);
   } else {
-    field.parse(holder.get(), field.key, text);
+    field.parse(holder.get(), option_text(field.key), text);
   }
   return {&field, holder, std::string(text)};
 }
@@ -73,7 +75,7 @@ class Lists {
         list = start(piece.substr(0, equals));
         piece = split(piece.substr(equals + 1), "").front();  // Without its blanks.
       }
-      if (!list) fail("--{} takes KEY=VALUE, not '{}'", option, piece);
+      if (!list) fail("{} takes KEY=VALUE, not '{}'", option_text(option), piece);
       add(*list, piece);
     }
   }
@@ -151,7 +153,8 @@ Request read_request(const Metadata& options, std::span<const Field> known) {
   }
   for (const std::vector<Setting>& values : other.finish()) {
     if (values.size() > 1) {
-      fail("--vs takes one value for {}; to sweep it, list its values with --set", values.front().key());
+      fail("{} takes one value for {}; to sweep it, list its values with {}", option_text("vs"),
+           values.front().key(), option_text("set"));
     }
     request.vs.push_back(values.front());
   }

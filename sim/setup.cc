@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
+
 namespace mxref::sim {
 namespace {
 
@@ -18,7 +20,7 @@ void add_linears(Setup& setup, Configuration& configuration) {
     element_count({linear.n, linear.k});  // Refuses a bad shape.
     const bool has_own_format = linear.weights != model::Scheme::config;
     const BlockFormat format = format_of(has_own_format ? linear.weights : configuration.weights);
-    model::check_blocks("--linear", format, linear.k);
+    model::check_blocks(option_text("linear"), format, linear.k);
     linears.push_back({.n = linear.n, .k = linear.k, .format = format});
   }
   const int64_t layers = configuration.layers.value_or(1);
@@ -54,7 +56,7 @@ Setup Reader::prepare(const Edit& given) {
     setup.subject = plan_->title.empty() ? source_ : plan_->title;
     setup.planner = [plan = plan_](const Configuration&, int64_t) { return Planned{*plan}; };
   } else if (source_.empty() == !configuration->linear) {
-    fail("give a model or --linear NxK, and not both");
+    fail("give a model or {}, and not both", option_text("linear", "NxK"));
   } else if (configuration->linear) {
     add_linears(setup, *configuration);
   } else {
@@ -78,7 +80,9 @@ Setup Reader::prepare(const Edit& given) {
 }
 
 void Reader::add_model(Setup& setup, const Configuration& configuration) {
-  if (configuration.layers) fail("--layers goes with --linear; a model's layers come from its config");
+  if (configuration.layers)
+    fail("{} goes with {}; a model's layers come from its config", option_text("layers"),
+         option_text("linear"));
   const model::Scheme weights = configuration.weights;
   const model::Model& model =
       once(models_, name(weights), [&] { return model::load_model(source_, weights); });

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
 #include "base/parallel.h"
 #include "sim/effect.h"
 #include "sim/setup.h"
@@ -55,7 +56,7 @@ std::string find_op(const Point& point, std::string_view words) {
     }
   }
   if (endings.size() == 1) return endings.front();
-  fail("--explain: '{}' names no one op; choose from {}", words,
+  fail("{}: '{}' names no one op; choose from {}", option_text("explain"), words,
        fmt::join(endings.empty() ? names : endings, ", "));
 }
 
@@ -63,7 +64,8 @@ Study run(const Request& request, Reader reader) {
   const std::vector<Edit> points = points_of(request);
   Study study{.points = std::vector<Point>(points.size()), .changes = request.vs};
   const bool sweep = !request.sweep.empty();
-  if (sweep && !request.explain.empty()) fail("--explain shows one configuration, not a sweep");
+  if (sweep && !request.explain.empty())
+    fail("{} shows one configuration, not a sweep", option_text("explain"));
 
   const Edit given = edit_to(request.base);
   std::vector<Setup> setups;

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
 #include "io/conventions.h"
+#include "io/operands.h"
 
 namespace mxref::verify {
 namespace {
@@ -46,31 +48,8 @@ void note_zero_scales(const ScaledTensor& operand, std::string_view label, Prove
       fmt::format("every byte of {}_scale is 0, so this case shows little; were the scales loaded?", label));
 }
 
-bool reads_with_k(const io::StoredOperand& stored, int64_t k_count) {
-  try {
-    return stored.read("b").cols() == k_count;
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-// Reads b. Where that fails, but would not if b were [K, N], that is the likely cause.
-ScaledTensor read_b(const io::StoredOperand& stored, int64_t k_count) {
-  try {
-    return stored.read("b", k_count);
-  } catch (const Error&) {
-    io::StoredOperand turned = stored;
-    turned.how.layouts.layout = Layout::column_major;
-    for (const Layout scale_layout : {stored.how.layouts.of_scales(), Layout::column_major}) {
-      turned.how.layouts.scale_layout = scale_layout;
-      if (stored.how.layouts.layout || !reads_with_k(turned, k_count)) continue;
-      fail("b is {}, which looks like [K, N]; transpose it, or state b_layout{} as column-major",
-           to_string(stored.codes.dense("b").shape()),
-           scale_layout == stored.how.layouts.of_scales() ? "" : " and b_scale_layout");
-    }
-    throw;
-  }
-}
+// Only the commands have that option.
+std::string_view or_ignore() { return in_option_style(", or list it under --ignore", ""); }
 
 // The keys of a case's metadata that bear on its result.
 std::vector<std::string> keys_of_case() {
@@ -100,7 +79,7 @@ io::StoredOperand StoredCase::operand(int side) const {
   auto codes = find(name);
   if (!codes) fail("there is no tensor '{}'", name);
   return {std::move(*codes), find(name + "_scale"), find(name + "_scale_2"),
-          side == 0 ? options.a : options.b};
+          side == 0 ? options.a : options.b, name + "_"};
 }
 
 bool is_case_tensor(std::string_view name) {
@@ -109,8 +88,7 @@ bool is_case_tensor(std::string_view name) {
 }
 
 Case make_case(StoredCase stored) {
-  ScaledTensor a = stored.operand(0).read("a");
-  ScaledTensor b = read_b(stored.operand(1), a.cols());
+  auto [a, b] = io::read_operands(stored.operand(0), stored.operand(1));
   Case result{.inputs = {std::move(a), std::move(b), stored.dense("acc"), stored.dense("bias")},
               .out = stored.dense("out")};
   check_shapes(result.inputs);
@@ -121,6 +99,7 @@ Case make_case(StoredCase stored) {
     if (bare->scales() || !other->scales() || spec(bare->format()).bits() > 8) continue;
     result.provenance.notes.push_back(fmt::format("there is no {}_scale, so those scales count as 1", label));
   }
+  if (auto doubt = io::doubt_about_b(result.stored.operand(1))) result.provenance.notes.push_back(*doubt);
   note_zero_scales(result.inputs.a, "a", result.provenance);
   note_zero_scales(result.inputs.b, "b", result.provenance);
   return result;
@@ -141,8 +120,8 @@ Case make_case(const io::TensorSet& file, const CaseOptions& overrides,
   rest.require("b");
   StoredCase stored{.options = overlaid(from_metadata<CaseOptions>(rest.metadata), overrides)};
   const io::LayoutClaims claims(rest.metadata);
-  claims.check("b", stored.options.b);
-  claims.check("a", stored.options.a);
+  claims.check("b", stored.options.b, "b_");
+  claims.check("a", stored.options.a, "a_");
   refuse_stray_keys(rest, "a");
   refuse_stray_keys(rest, "b");
   for (const auto& [name, tensor] : rest.tensors) {
@@ -155,7 +134,7 @@ Case make_case(const io::TensorSet& file, const CaseOptions& overrides,
   for (const auto& [name, tensor] : rest.tensors) {
     if (is_case_tensor(name)) continue;
     if (const std::string reason = why_it_could_bear(name, tensor, result.inputs); !reason.empty()) {
-      fail("the tensor '{}' is none of a case's, and {}. Rename it, or list it under --ignore", name, reason);
+      fail("the tensor '{}' is none of a case's, and {}. Rename it{}", name, reason, or_ignore());
     }
     result.provenance.notes.push_back(fmt::format("the case's tensor {} was not used", name));
   }
@@ -193,8 +172,7 @@ void check_case_metadata(const io::TensorSet& file) {
     const bool is_factor = (io::is_named_like_scales(key) || key == "alpha") && !value.empty() &&
                            value.find_first_not_of("0123456789+-.,eE[] ") == std::string::npos;
     if (of_operand || is_factor || mentions(key, {"activation", "gate_layout"})) {
-      fail("the key '{}' may bear on the result, but is not known; remove it, or list it under --ignore",
-           key);
+      fail("the key '{}' may bear on the result, but is not known; remove it{}", key, or_ignore());
     }
   }
 }

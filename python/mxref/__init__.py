@@ -10,6 +10,7 @@ from mxref._harness import check
 from mxref._reference import dequantize, dot, dot_scaled, from_layout, quantize, to_layout
 from mxref._simulate import replay, simulate
 from mxref._verify import (
+    Inconclusive,
     Mismatch,
     Report,
     assert_matches,
@@ -23,8 +24,8 @@ from mxref._verify import (
 
 __version__ = version
 __all__ = [
-    "Case", "Error", "Mismatch", "Report", "Tensors", "UnknownOption", "assert_matches", "audit", "cases", "check",
-    "check_device",
+    "Case", "Error", "Inconclusive", "Mismatch", "Report", "Tensors", "UnknownOption", "assert_matches", "audit",
+    "cases", "check", "check_device",
     "dequantize", "diff", "diff_quantize", "dot", "dot_scaled", "dump", "from_layout", "golden", "load",
     "quantize", "replay", "scan", "selftest", "set_thread_count", "simulate", "thread_count", "to_layout",
 ]  # fmt: skip

@@ -11,7 +11,7 @@ _Path: TypeAlias = str | os.PathLike[str]
 version: str
 
 class Error(ValueError):
-    """Bad input. The message is the one that the command gives."""
+    """Bad input. The message is the command's, with keywords for flags."""
 
 class UnknownOption(Error, TypeError):
     """A keyword that the call does not have."""

@@ -4,17 +4,57 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from mxref import _core
 from mxref._cases import Case
 from mxref._options import Array
-from mxref._verify import Mismatch, Report
+from mxref._verify import Mismatch, Report, warn_if_inconclusive
+
+
+class Fills(NamedTuple):
+    """The guard bytes of one run."""
+
+    inputs: int
+    out: int
+
+
+class Run(NamedTuple):
+    place: str
+    fills: Fills
+    out: Array
+
 
 GUARD_BYTES = 1 << 16
-GUARD_FILLS = (0x00, 0x7F, 0xFF)  # Zeros; a scale of one and a NaN code; NaN in every type.
+# 0xFF is NaN in every type, and 0x7F a scale of one and a NaN code. The two sides differ in some runs, so that
+# a copy from beyond an input to beyond `out` shows.
+GUARD_FILLS = (Fills(0xFF, 0xFF), Fills(0x7F, 0x00), Fills(0x00, 0x7F))
 POISON = 0xFF
 INPUTS = ("a", "a_scale", "b", "b_scale")
+
+
+def is_torch(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_array(value: Any) -> bool:
+    numpy = sys.modules.get("numpy")
+    return is_torch(value) or (numpy is not None and isinstance(value, numpy.ndarray))
+
+
+def copy_of(array: Array) -> Array:
+    return array.detach().clone() if is_torch(array) else array.copy()
+
+
+def bytes_of(array: Array) -> Array:
+    if is_torch(array):
+        return array.contiguous().reshape(-1).view(sys.modules["torch"].uint8)
+    return array.ravel().view("uint8")
+
+
+def same_bits(x: Array, y: Array) -> bool:
+    return x.dtype == y.dtype and x.shape == y.shape and bool((bytes_of(x) == bytes_of(y)).all())
 
 
 class Library:
@@ -31,10 +71,6 @@ class Library:
         place = {} if self.device is None else {"device": self.device}
         return self.module.full((count,), byte, dtype=self.module.uint8, **place)
 
-    def bytes_of(self, array: Array) -> Array:
-        dense = self.module.ascontiguousarray(array) if self.device is None else array.contiguous()
-        return dense.reshape(-1).view(self.module.uint8)
-
     def for_triton(self, array: Array) -> Array:
         """Triton takes scale bytes and pairs of e2m1 only as uint8."""
         return (
@@ -49,7 +85,7 @@ class Guarded:
 
     def __init__(self, library: Library, source: Array, fill: int) -> None:
         self.fill = fill
-        self.source = library.bytes_of(source)
+        self.source = bytes_of(source)
         self.buffer = library.full(len(self.source) + 2 * GUARD_BYTES, fill)
         self.inside = self.buffer[GUARD_BYTES:-GUARD_BYTES]
         self.inside[:] = self.source
@@ -63,8 +99,58 @@ class Guarded:
         return f"changed its input {name}" if name != "out" and (self.inside != self.source).any() else None
 
 
+def output_in(returned: Any, shape: tuple[int, ...]) -> Array | None:
+    """Give the array that a kernel returned, or of a tuple or list the only array that has the output's shape."""
+    if is_array(returned):
+        return returned
+    if not isinstance(returned, tuple | list):
+        return None
+    fitting = [item for item in returned if is_array(item) and tuple(item.shape) == shape]
+    if len(fitting) > 1:
+        raise TypeError(
+            f"the kernel returned {len(fitting)} arrays of shape {list(shape)}; return only its output"
+        )
+    return fitting[0] if fitting else None
+
+
+def run_guarded(
+    kernel: Callable[..., Any],
+    takes_out: bool,
+    library: Library,
+    tensors: dict[str, Array],
+    fills: Fills,
+    place: str,
+) -> Array:
+    """Run the kernel once between guard bytes, and give a copy of its output, which it may reuse."""
+    __tracebackhide__ = True
+    guarded = {
+        name: Guarded(library, array, fills.inputs) for name, array in tensors.items() if name != "out"
+    }
+    if takes_out:
+        guarded["out"] = Guarded(library, tensors["out"], fills.out)
+        guarded["out"].inside[:] = POISON
+    arrays = {name: item.array for name, item in guarded.items()}
+    operands = [arrays.pop(name, None) for name in INPUTS]
+    returned = kernel(*operands, **arrays)
+    for name, item in guarded.items():
+        if damage := item.damage(name):
+            raise Mismatch(f"{place}: the kernel {damage}")
+
+    if takes_out and (guarded["out"].inside != POISON).any():
+        return copy_of(arrays["out"])
+    shape = tuple(tensors["out"].shape)
+    if (out := output_in(returned, shape)) is not None:
+        return copy_of(out)
+    if takes_out:
+        return copy_of(arrays["out"])  # The diagnosis will say that it is unwritten.
+    raise TypeError(
+        f"the kernel returned {'None' if returned is None else f'a {type(returned).__name__}'}, but must return a "
+        f"NumPy array or a torch tensor of shape {list(shape)}, or write to a parameter called out"
+    )
+
+
 def check(
-    kernel: Callable[..., Array],
+    kernel: Callable[..., Any],
     case: Case,
     *,
     device: Any = "auto",
@@ -74,11 +160,11 @@ def check(
 ) -> Report:
     """Run `kernel(a, a_scale, b, b_scale)` on `case`, and raise `Mismatch` with the diagnosis if it is wrong.
 
-    The kernel returns its output, or writes it to its parameter `out` if it has one. It also gets `acc`, `bias`,
-    `a_scale_2` and `b_scale_2` if the case has them. Each array lies between guard bytes, and the kernel runs
-    `repeats` times for each of three fillings. The arrays are torch tensors on `device`, or NumPy arrays if that
-    is None; "auto" is the GPU if torch has been imported and sees one. With a `target`, only its bits pass; with
-    `deterministic`, all runs must give the same bits.
+    The kernel writes its output to a parameter called `out`, or else returns it, alone or in a tuple. It also gets
+    `acc`, `bias`, `a_scale_2` and `b_scale_2` if the case has them. Each array lies between guard bytes, and the
+    kernel runs `repeats` times for each of three fillings. The arrays are torch tensors on `device`, or NumPy arrays
+    if that is None; "auto" is the GPU if torch has been imported and sees one. With a `target`, only its bits pass;
+    with `deterministic`, all runs must give the same bits.
 
     The other options are those of `diff`, and default to the case's own, as they do for the command.
     """
@@ -91,36 +177,29 @@ def check(
     made = case.tensors(library.device)
     tensors = {name: library.for_triton(array) for name, array in made.items()}
     inputs = {name: array for name, array in tensors.items() if name != "out"}
-    if "out" not in inspect.signature(kernel).parameters:
-        del tensors["out"]
+    takes_out = "out" in inspect.signature(kernel).parameters
     options.setdefault("blind_spots", False)
 
-    judged: list[tuple[Array, Report]] = []
-    for run, fill in enumerate(GUARD_FILLS * repeats):
-        place = f"{case.name}, run {run + 1}, with 0x{fill:02X} around each array"
-        guarded = {name: Guarded(library, array, fill) for name, array in tensors.items()}
-        arrays = {name: item.array for name, item in guarded.items()}
-        if "out" in guarded:
-            guarded["out"].inside[:] = POISON
-        operands = [arrays.pop(name, None) for name in INPUTS]
-        returned = kernel(*operands, **arrays)
-        out = arrays.get("out", returned)
-        if out is None:
-            raise TypeError("the kernel returned None, and has no parameter called out")
-        for name, item in guarded.items():
-            if damage := item.damage(name):
-                raise Mismatch(f"{place}: the kernel {damage}")
+    runs: list[Run] = []  # One for each distinct output.
+    # All runs come before any verdict: a stray store that one fill hides also spoils the output.
+    for number, fills in enumerate(GUARD_FILLS * repeats, 1):
+        place = f"{case.name}, run {number}, with 0x{fills.inputs:02X} around each input"
+        run = Run(place, fills, run_guarded(kernel, takes_out, library, tensors, fills, place))
+        if not any(same_bits(run.out, earlier.out) for earlier in runs):
+            runs.append(run)
 
-        bits = library.bytes_of(out) + 0  # A copy, since the kernel may reuse its output.
-        if any(bits.shape == earlier.shape and (bits == earlier).all() for earlier, _ in judged):
+    # Zeros beyond an array disturb the diagnosis least.
+    runs.sort(key=lambda run: run.fills.inputs)
+    reports = [Report(*_core.diff({"out": run.out, **inputs}, options, made.metadata)) for run in runs]
+    for run, report in zip(runs, reports, strict=True):
+        if report["verdict"] != "mismatch":
             continue
-        report = Report(*_core.diff({"out": out, **inputs}, options, made.metadata))
-        history = "; the first run was right, so it reads beyond an array or has a race" if judged else ""
-        if report["verdict"] == "mismatch":
-            raise Mismatch(f"{place}{history}\n{report}", report)
-        if judged and deterministic:
-            raise Mismatch(
-                f"{place}: the output is within the bound, but its bits differ from the first run's", report
-            )
-        judged.append((bits, report))
-    return judged[0][1]
+        hint = "; another run was right, so it reads beyond an array or has a race" if any(reports) else ""
+        raise Mismatch(f"{run.place}{hint}\n{report}", report)
+    if deterministic and len(runs) > 1:
+        raise Mismatch(
+            f"{runs[0].place}: the output is within the bound, but its bits differ from another run's",
+            reports[0],
+        )
+    warn_if_inconclusive(*reports)
+    return reports[0]

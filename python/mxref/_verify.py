@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import warnings
 from typing import Any
 
 from mxref import _core
@@ -33,6 +34,18 @@ class Mismatch(AssertionError):
         self.report = report
 
 
+class Inconclusive(UserWarning):
+    """An output passed, but its case is too small to tell a small error from rounding."""
+
+
+def warn_if_inconclusive(*reports: Report) -> None:
+    """Warn at most once, at the line that called the function that calls this."""
+    for report in reports:
+        if not report.get("conclusive", True):
+            warnings.warn(report["caveat"], Inconclusive, stacklevel=3)
+            return
+
+
 @takes_options("diff")
 def diff(out: Array, a: Array, a_scale: Scale, b: Array, b_scale: Scale, **options: Any) -> Report:
     """Judge `out` as acc + a b^T + bias, and name the fault if it is wrong.
@@ -50,6 +63,7 @@ def assert_matches(out: Array, a: Array, a_scale: Scale, b: Array, b_scale: Scal
     report = diff(out, a, a_scale, b, b_scale, **options)
     if report["verdict"] == "mismatch":
         raise Mismatch(str(report), report)
+    warn_if_inconclusive(report)
     return report
 
 

@@ -1,6 +1,7 @@
 // Findings in words.
 #include <map>
 
+#include "base/advice.h"
 #include "sim/views/document.h"
 #include "sim/views/units.h"
 
@@ -40,7 +41,9 @@ Section list_findings(const Report& report, const std::string& suffix, size_t mo
     }
   }
   const size_t more = report.findings.size() - repeated - section.items.size();
-  if (more > 0) section.items.push_back(fmt::format("{} more, which --json lists", more));
+  if (more > 0)
+    section.items.push_back(
+        fmt::format("{} more, which {} lists", more, in_option_style("--json", R"(view="json")")));
   if (repeated > 0) section.items.push_back(fmt::format("{} of those above", repeated));
   if (section.items.empty()) section.items.emplace_back("none");
   return section;

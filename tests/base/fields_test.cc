@@ -46,10 +46,11 @@ TEST_CASE("text is parsed into the members, and written back in its plain spelli
 
 TEST_CASE("unknown, inapplicable and out-of-range options are refused by name") {
   CHECK_THROWS_AS(parse_request<Example>({{"fsat", "true"}}), UnknownOption);
-  CHECK_THROWS_WITH(parse_request<Example>({{"a_width", "2"}}), Says("a_width applies only with a_format"));
-  CHECK_THROWS_WITH(parse_request<Example>({{"how_many", "11"}}), Says("how_many is '11'"));
+  CHECK_THROWS_WITH(parse_request<Example>({{"a_width", "2"}}),
+                    Says("--a-width applies only with --a-format"));
+  CHECK_THROWS_WITH(parse_request<Example>({{"how_many", "11"}}), Says("--how-many is '11'"));
   CHECK_THROWS_WITH(check_request(Example{.a = {Format::e4m3, 9}}),
-                    Says("a_width is 9, but must be from 1 to 8"));
+                    Says("--a-width is 9, but must be from 1 to 8"));
   CHECK(from_metadata<Operand>({{"b_format", "e5m2"}, {"other", "program's"}}, "b_").format == Format::e5m2);
 }
 

@@ -28,7 +28,7 @@ def exact_dot(folder, *args):
 def test_an_empty_name_is_not_an_absent_one(case):
     assert report("diff", case)["verdict"] != "mismatch"
     assert_refused(run("diff", case, ""), "ACTUAL is empty")
-    assert_refused(run("diff", case, "--b-file", ""), "b_file is empty")
+    assert_refused(run("diff", case, "--b-file", ""), "--b-file is empty")
 
 
 def test_a_report_names_what_it_judged(case, tmp_path):

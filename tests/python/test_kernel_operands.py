@@ -116,7 +116,7 @@ def test_a_b_of_k_by_n_is_called_so(scales, tmp_path):
     with pytest.raises(mxref.Error, match=r"\[K, N\].*b_layout"):
         mxref.dot(*tensors.values())
     case = write(tmp_path / "case.st", {name: x for name, x in tensors.items() if x is not None})
-    assert_refused(run("dot", case, "-o", tmp_path / "y.npy"), "[K, N]", "b_layout")
+    assert_refused(run("dot", case, "-o", tmp_path / "y.npy"), "[K, N]", "--b-layout column-major")
 
 
 def test_a_b_of_k_by_n_is_read_once_that_is_stated(judge):

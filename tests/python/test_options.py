@@ -76,9 +76,9 @@ def test_a_suites_names_have_the_format_that_its_files_hold():
         ("--shape 1x32x32 --a-format bf16 --a-block banana", "banana"),
         ("--shape 1x32x32 --a-format bf16 --a-block 1x32", "a is bf16, which has no scales"),
         ("--shape 1x32x32 --b-format f16 --b-scale-layout 32x8", "b is f16, which has no scales"),
-        ("--shape 1x32x32 --tp 2", "tp applies only with weights"),
+        ("--shape 1x32x32 --tp 2", "--tp applies only with --weights"),
         ("--model deepseek-v3 --shape 1x32x32", "--shape does not go with --model"),
-        ("--model deepseek-v3 --tp 2 --rank 1", "rank applies only with weights"),
+        ("--model deepseek-v3 --tp 2 --rank 1", "--rank applies only with --weights"),
     ],
 )
 def test_golden_refuses_an_option_that_cannot_act(tmp_path, flags, cause):

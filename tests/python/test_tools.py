@@ -1,7 +1,5 @@
 """Diffs, the harness for users' kernels, and the simulator, through Python."""
 
-import ctypes
-import itertools
 import json
 import os
 import subprocess
@@ -29,10 +27,6 @@ def numpy_kernel(a, a_scale, b, b_scale):
         return codes.astype(np.float32) * factors
 
     return scaled(a, a_scale) @ scaled(b, b_scale).T
-
-
-def byte_after(array):
-    return ctypes.c_uint8.from_address(array.ctypes.data + array.nbytes)
 
 
 def test_assert_matches_says_what_the_command_says(tmp_path):
@@ -77,43 +71,6 @@ def test_cases_fall_back_to_bf16_as_the_engine_does():
 
     assert "a_scale" not in down_projection().tensors()
     assert down_projection(k_alignment=32).tensors()["a_scale"].shape == (1, 18)
-
-
-def test_check_finds_reads_and_writes_beyond_an_array():
-    def reads(a, a_scale, b, b_scale):
-        return numpy_kernel(a, a_scale, b, b_scale) + np.float32(byte_after(b_scale).value == 0xFF) * 1e9
-
-    def writes(a, a_scale, b, b_scale, out):
-        out[:] = numpy_kernel(a, a_scale, b, b_scale)
-        byte_after(out).value = 0
-
-    def changes(a, a_scale, b, b_scale):
-        a_scale[0, 0] += 1
-        return numpy_kernel(a, a_scale, b, b_scale)
-
-    def skips(a, a_scale, b, b_scale, out):
-        out[:-1] = numpy_kernel(a, a_scale, b, b_scale)[:-1]
-
-    for kernel, words in (
-        (reads, "0xFF around each array; the first run was right"),
-        (writes, "wrote past the end of out"),
-        (changes, "changed its input a_scale"),
-        (skips, "unwritten-output"),
-    ):
-        with pytest.raises(mxref.Mismatch, match=words):
-            mxref.check(kernel, CASE, device=None)
-
-
-def test_check_allows_runs_to_differ_unless_asked_not_to():
-    targets = itertools.cycle(["gfx950", "sm90-bf16"])
-
-    def kernel(a, a_scale, b, b_scale, acc, bias):
-        return mxref.dot(a, a_scale, b, b_scale, acc=acc, bias=bias, target=next(targets))
-
-    case = mxref.golden((8, 64, 160), acc=True, bias=True)
-    assert mxref.check(kernel, case, device=None)["verdict"] == "identical"
-    with pytest.raises(mxref.Mismatch, match=r"run 2.*bits differ"):
-        mxref.check(kernel, case, device=None, deterministic=True)
 
 
 def test_simulate_and_replay_give_the_commands_json():

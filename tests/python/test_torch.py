@@ -90,3 +90,28 @@ def test_a_tensor_without_plain_memory_is_refused():
             mxref.quantize(tensor)
     with pytest.raises(mxref.Error):
         torch.vmap(mxref.quantize)(torch.ones(3, 2, 32))
+
+
+@on_each_device
+def test_column_major_views_and_transposes(device):
+    torch.manual_seed(0)
+    a, a_scale = mxref.quantize(torch.randn(6, 256, device=device) * torch.rand(6, 1, device=device))
+    b, b_scale = mxref.quantize(torch.randn(64, 256, device=device))
+    right = mxref.dot(a, a_scale, b, b_scale)
+    strided = a_scale.view(torch.uint8).t().contiguous().t()
+    layouts = {"a_scale_layout": "column-major", "b_layout": "column-major"}
+    assert same(mxref.dot(a, strided, b.t(), b_scale, **layouts), right)
+    with pytest.raises(mxref.Error, match='b_layout="column-major"'):
+        mxref.dot(a, a_scale, b.t(), b_scale)
+    with pytest.raises(mxref.Error, match="b has column-major strides"):
+        mxref.dot(a[:, :64], a_scale[:, :2], b[:, :64].t(), b_scale[:, :2], b_layout="column-major")
+
+
+@on_each_device
+def test_check_takes_a_returned_tuple_of_either_library(device):
+    def kernel(*operands, out=None):
+        return mxref.dot(*operands).requires_grad_(), None
+
+    case = mxref.golden("8x64x160")
+    assert mxref.check(kernel, case, device=device)["verdict"] == "identical"
+    assert mxref.check(lambda *_: case.tensors(device)["out"], case, device=None)["verdict"] == "identical"
