@@ -40,7 +40,7 @@ TEST_CASE("a typed request gives what its text does") {
 TEST_CASE("a typed request is checked too") {
   CHECK_THROWS_WITH(simulate({.model = kLlama, .base = {.workload = {.tp = 0}}}), Says("tp is 0"));
   CHECK_THROWS_WITH(simulate({.model = kLlama, .vs = {setting(&Engine::k_alignment, 0)}}),
-                    Says("k_alignment is 0"));
+                    Says("--k-alignment is 0"));
   CHECK_THROWS_WITH(simulate({.base = {.linear = Linears{}}}), Says("0 linears"));
 }
 
