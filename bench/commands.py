@@ -26,7 +26,7 @@ COMMANDS = [
     "golden --shape 64x{n}x2304 -o case.st",
     "dot case.st -o other.st --target sm90-bf16",
     "diff other.st",
-    "diff case.st --b-scale-layout column-major",
+    "diff case.st --b-scale-layout nvidia-128x4",
     "audit case.st --cosine 0.9",
 ]
 

@@ -69,6 +69,18 @@ std::pair<int64_t, int64_t> reach(const Shape& shape, const Shape& strides) {
   return sides;
 }
 
+// A copy of bytes on a GPU. Pinned memory fills several times faster, but torch keeps it for the next call,
+// so it is for no more than this.
+nb::object on_host(const nb::object& bytes) {
+  constexpr int64_t kMostPinned = int64_t{1} << 27;
+  if (!nb::cast<bool>(bytes.attr("is_cuda")) || nb::cast<int64_t>(bytes.attr("numel")()) > kMostPinned)
+    return bytes.attr("cpu")();
+  using namespace nb::literals;
+  return imported("torch")
+      .attr("empty_like")(bytes, "device"_a = "cpu", "pin_memory"_a = true)
+      .attr("copy_")(bytes);
+}
+
 // The name under which NumPy, ml_dtypes and torch know a dtype.
 std::string python_name(DType dtype) {
   const auto rows = names_of(dtype).rows;
@@ -114,7 +126,8 @@ void Arrays::add_torch(const std::string& name, nb::handle array) {
   if (!on_cpu) {  // As bytes, since torch cannot copy every narrow dtype.
     const nb::object flat =
         array.attr("detach")().attr("as_strided")(nb::make_tuple(span), nb::make_tuple(1));
-    memory = flat.attr("view")(imported("torch").attr("uint8")).attr("cpu")();
+    memory = flat.attr("view")(imported("torch").attr("uint8"));
+    memory = on_host(memory);
   }
   const void* data = PyLong_AsVoidPtr(memory.attr("data_ptr")().ptr());
   if (data == nullptr && span > 0) fail("{} has no memory of its own; pass a plain tensor", name);

@@ -33,7 +33,9 @@ nb::tuple reported(const Work& work) {
 nb::tuple diff_arrays(const nb::dict& inputs, const nb::dict& keywords,
                       const std::optional<Metadata>& metadata) {
   Arrays arrays(inputs);
-  const auto request = parse_keywords<verify::DiffRequest>(keywords);
+  auto request = parse_keywords<verify::DiffRequest>(keywords);
+  if (arrays.came_from_gpu() && keywords.attr("get")("device").is_none())
+    request.judging.device = DeviceKind::automatic;
   verify::CaseOptions options = request.about_case;
   if (metadata) options = overlaid(from_metadata<verify::CaseOptions>(*metadata), options);
   return reported([&] {

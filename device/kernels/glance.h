@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "device/wave/types.h"
 #include "reference/codec.h"
 #include "reference/noise.h"
 
@@ -67,8 +68,8 @@ constexpr float gap_at(const GlanceRules& rules, float size) {
 }
 
 // `exact` is the exact sum in f32, with acc and the bias. `addend_squares` is of those two.
-constexpr Glance glance(const GlanceRules& rules, float exact, float output, float magnitudes, float cuts,
-                        float last_bits, float tops, float addend_squares) {
+MXREF_DEVICE Glance glance(const GlanceRules& rules, float exact, float output, float magnitudes, float cuts,
+                           float last_bits, float tops, float addend_squares) {
   using Noise = NoiseOf<float>;
   constexpr float kUnitRoundoff = 0x1p-24F;
   const float exact_size = __builtin_fabsf(exact);

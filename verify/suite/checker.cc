@@ -27,7 +27,7 @@ std::string difference(const Tensor& actual, const Tensor& expected, Nans nans) 
   for (int64_t i = 0; i < actual.size(); ++i) {
     const uint32_t got = code(actual, i);
     const uint32_t wanted = code(expected, i);
-    if (got == wanted || (nans == Nans::alike && is_nan(got) && is_nan(wanted))) continue;
+    if (got == wanted || (nans == Nans::by_class && is_nan(got) && is_nan(wanted))) continue;
     if (count++ == 0) first = i;
   }
   if (count == 0) return {};

@@ -4,13 +4,11 @@
 #include "device/memory.h"
 #include "reference/dot.h"
 #include "verify/golden/patterns.h"
+#include "verify/same_bits.h"
 #include "verify/suite/report.h"
 #include "verify/suite/watched_device.h"
 
 namespace mxref::verify::suite {
-
-// Whether two NaNs with different bits count as the same.
-enum class Nans : uint8_t { by_bits, alike };
 
 // How many elements differ, and the first of them; empty if none does.
 std::string difference(const Tensor& actual, const Tensor& expected, Nans nans = Nans::by_bits);

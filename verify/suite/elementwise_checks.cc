@@ -42,7 +42,7 @@ void check_dequantize(Checker& checker, const ScaledTensor& weight, ScaleDecode 
 }
 
 void check_recorded_pairs(Checker& checker) {
-  check_dequantize(checker, all_pairs(), ScaleDecode::exp2, recorded("dequant.e4m3.exp2"), Nans::alike);
+  check_dequantize(checker, all_pairs(), ScaleDecode::exp2, recorded("dequant.e4m3.exp2"), Nans::by_class);
   checker.against("vLLM's chain as recorded on an H100, NaNs alike");
 }
 
@@ -108,7 +108,7 @@ void check_upcast(Checker& checker) {
     ops::upcast_scales({device, bytes}, out, ScaleDecode::shift);
     checker.require_same("the shift", out.download(), recorded("e8m0.shift"));
     ops::upcast_scales({device, bytes}, out, ScaleDecode::ocp);
-    checker.require_same("the cast", out.download(), recorded("e8m0.cast"), Nans::alike);
+    checker.require_same("the cast", out.download(), recorded("e8m0.cast"), Nans::by_class);
   });
   checker.against("PyTorch's shift and cast as recorded on an H100");
 }

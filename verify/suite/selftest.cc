@@ -123,7 +123,7 @@ class Selftest {
       if (decode(Format::bf16, code).is_nan()) nans.insert(code);
     }
     outcome.against = fmt::format("dequantize, NaNs alike (seen: {:04X})", fmt::join(nans, " "));
-    const std::string found = difference(out, dequantize(pairs), Nans::alike);
+    const std::string found = difference(out, dequantize(pairs), Nans::by_class);
     if (found.empty()) return;
     save(outcome, "the table " + found,
          {{{"x", pairs.codes()}, {"x_scale", *pairs.scales()}, {"out", out}},
