@@ -10,12 +10,11 @@ Shape transposed(Shape shape) {
   return shape;
 }
 
-void check_code_layout(Layout layout, const Tensor& codes) {
+void check_code_layout(Layout layout) {
   if (layout == Layout::gfx950_32x8 || layout == Layout::nvidia_128x4) {
     fail("{} is a layout of scales, not of codes", name(layout));
   }
-  if (layout == Layout::aiter_16x16 && size_of(codes.dtype()) != 1)
-    fail("aiter-16x16 is for codes of one byte");
+  if (layout == Layout::elements_16x16) fail("elements-16x16 is no layout of codes; state aiter-16x16");
 }
 
 bool is_e2m1(const Tensor& codes, const StoredAs& how) {
@@ -63,7 +62,7 @@ Tensor row_major_codes(Tensor codes, const std::optional<Tensor>& scales, const 
   // A word holds consecutive k, so words are transposed whole.
   if (layout == Layout::column_major) codes = from_layout(codes, layout, transposed(codes.shape()));
   codes = singles ? pack_nibbles(codes) : bytes_of_words(codes, how);
-  check_code_layout(layout, codes);
+  check_code_layout(layout);
   if (layout == Layout::aiter_16x16) {
     Shape shape = codes.shape();
     if (has_folded_rows(codes, scales, how, k_count)) {
@@ -141,7 +140,7 @@ ScaledTensor StoredOperand::read(const std::string& label, std::optional<int64_t
 }
 
 StoredOperand to_stored(const ScaledTensor& tensor, const Layouts& layouts) {
-  check_code_layout(layouts.of_codes(), tensor.codes());
+  check_code_layout(layouts.of_codes());
   StoredOperand stored{.codes = {to_layout(tensor.codes(), layouts.of_codes())}};
   StoredAs& how = stored.how;
   how.hints.format = tensor.format();

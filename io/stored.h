@@ -34,7 +34,11 @@ struct Layouts {
                "Of the scales: row-major (default), column-major, gfx950-32x8 or nvidia-128x4");
 
   Layout of_codes() const { return layout.value_or(Layout::row_major); }
-  Layout of_scales() const { return scale_layout.value_or(Layout::row_major); }
+  // AITER shuffles no scales in tiles of 16x16. In files that state that, a tile is 16 scales wide.
+  Layout of_scales() const {
+    return scale_layout == Layout::aiter_16x16 ? Layout::elements_16x16
+                                               : scale_layout.value_or(Layout::row_major);
+  }
 };
 
 // What the dtypes and shapes of an operand do not show.

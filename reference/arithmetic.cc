@@ -6,13 +6,20 @@
 namespace mxref::inline reference {
 namespace {
 
+// How Triton's code dequantizes an operand for a 16-bit unit.
+enum class Widening : uint8_t {
+  none,
+  multiply,  // Element and scale are cast to the wide type, and multiplied there.
+  convert,   // One instruction widens and scales.
+  bits,      // Both are shifted into f32 and multiplied there; see Arithmetic::widens_by_bits.
+};
+
 struct TargetSpec {
   Target target;
   MatrixUnit (*unit)(Format a, Format b);
   bool (*takes)(Format);
   std::string_view takes_text;
-  bool converts_with_scale;  // One instruction widens and scales, instead of a multiplication in the wide
-                             // type.
+  Widening widening = Widening::none;
 };
 
 bool is_fnuz(Format format) { return spec(format).specials == Specials::nan_at_minus_zero; }
@@ -28,12 +35,13 @@ MatrixUnit always(Format /*a*/, Format /*b*/) {
 constexpr std::string_view kAnyFormat = "formats of 16 bits or fewer";
 constexpr TargetSpec kTargets[] = {
     {Target::gfx950, gfx950_unit, is_ocp_mx,
-     "e4m3, e5m2, e2m3, e3m2 and e2m1 (Triton runs 16-bit operands as gfx950-bf16)", false},
-    {Target::gfx950_bf16, always<MatrixUnit::cdna_16bit>, fits_16_bits, kAnyFormat, true},
-    {Target::gfx942_bf16, always<MatrixUnit::cdna_16bit>, fits_16_bits, kAnyFormat, false},
-    {Target::gfx942_fp8, always<MatrixUnit::gfx942_fp8>, is_fnuz, "e4m3fnuz and e5m2fnuz", false},
-    {Target::sm90_bf16, always<MatrixUnit::sm90_16bit>, fits_16_bits, kAnyFormat, false},
-    {Target::sm90_fp8, always<MatrixUnit::sm90_fp8>, is_ocp_fp8, "e4m3 and e5m2", false},
+     "e4m3, e5m2, e2m3, e3m2 and e2m1 (Triton runs 16-bit operands as gfx950-bf16)"},
+    {Target::gfx950_bf16, always<MatrixUnit::cdna_16bit>, fits_16_bits, kAnyFormat, Widening::convert},
+    {Target::gfx942_bf16, always<MatrixUnit::cdna_16bit>, fits_16_bits, kAnyFormat, Widening::bits},
+    {Target::gfx942_bf16_v1, always<MatrixUnit::cdna_16bit>, fits_16_bits, kAnyFormat, Widening::multiply},
+    {Target::gfx942_fp8, always<MatrixUnit::gfx942_fp8>, is_fnuz, "e4m3fnuz and e5m2fnuz"},
+    {Target::sm90_bf16, always<MatrixUnit::sm90_16bit>, fits_16_bits, kAnyFormat, Widening::multiply},
+    {Target::sm90_fp8, always<MatrixUnit::sm90_fp8>, is_ocp_fp8, "e4m3 and e5m2"},
 };
 
 const TargetSpec& spec_of(Target target) {
@@ -122,7 +130,7 @@ std::optional<std::string> why_refused(const DotInputs& inputs, const DotOptions
       return fmt::format("the target {} applies {} scales only in software", target,
                          name(operand->block_format().scale));
     }
-    if (operand->scales() && row.converts_with_scale && spec(operand->format()).bits() == 16) {
+    if (operand->scales() && row.widening != Widening::multiply && spec(operand->format()).bits() == 16) {
       return fmt::format(
           "the target {} does not take a scale on {}, since Triton silently drops it there; remove the scale "
           "to "
@@ -151,8 +159,10 @@ Arithmetic arithmetic_of(const DotInputs& inputs, const DotOptions& options) {
     how.scale_width = shared_scale_width(inputs);
   } else if (how.widens) {
     how.scales = Arithmetic::Scales::on_operands;
-    how.narrow_scale = !row.converts_with_scale && how.wide_format == Format::f16;
-    if (options.fast_math && !row.converts_with_scale) how.scale_decode = without_nan(how.scale_decode);
+    how.narrow_scale = row.widening == Widening::multiply && how.wide_format == Format::f16;
+    how.widens_by_bits = row.widening == Widening::bits;
+    if (options.fast_math && row.widening == Widening::multiply)
+      how.scale_decode = without_nan(how.scale_decode);
   }
   return how;
 }

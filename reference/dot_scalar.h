@@ -15,10 +15,42 @@ constexpr float operand_scale(const Arithmetic& how, const MatrixView& matrix, i
   return how.narrow_scale ? to_float(how.wide_format, from_float(how.wide_format, scale)) : scale;
 }
 
+// On gfx942, Triton widens some fp8 by shifting its bits into an f32, without a test for Inf and NaN. Its
+// other conversions keep those. Neither this shortcut nor the next applies under float scales, which
+// tl.dot_scaled does not take.
+constexpr bool loses_specials(const Arithmetic& how, const BlockFormat& format) {
+  if (!how.widens_by_bits || format.has_float_scales()) return false;
+  const bool to_bf16 = how.wide_format == Format::bf16;
+  if (format.element == Format::e4m3) return format.is_scaled() || to_bf16;
+  return format.element == Format::e5m2 && !format.is_scaled() && to_bf16;
+}
+
+// The exponent that a field of all ones would have in a number.
+constexpr int top_exponent(const FormatSpec& format) { return (1 << format.exponent_bits) - 1 - format.bias; }
+
+// A code of Inf or NaN, read as if it were a number: e4m3's NaN is 480, and e5m2's Inf is 65536.
+constexpr Number special_as_number(const FormatSpec& format, uint32_t code) {
+  const uint32_t hidden = 1U << format.mantissa_bits;
+  return {.negative = (code & format.sign_bit()) != 0,
+          .significand = hidden | (code & (hidden - 1)),
+          .exponent = top_exponent(format),
+          .fraction_bits = format.mantissa_bits};
+}
+
+// It then takes the upper half of the f32 product as the bf16, which cuts a subnormal toward zero.
+constexpr bool truncates(const Arithmetic& how, const BlockFormat& format) {
+  return how.widens_by_bits && how.wide_format == Format::bf16 && !format.has_float_scales();
+}
+
 // An element as it enters the matrix unit.
-constexpr Number unit_input(const Arithmetic& how, Format format, uint32_t code, float scale) {
-  if (!how.widens) return decode(format, code);
-  return decode(how.wide_format, dequantize_element(format, code, scale, how.wide_format));
+constexpr Number unit_input(const Arithmetic& how, const BlockFormat& format, uint32_t code, float scale) {
+  Number element = decode(format.element, code);
+  if (!how.widens) return element;
+  if (!element.is_finite() && loses_specials(how, format))
+    element = special_as_number(spec(format.element), code);
+  const uint32_t product = f32_product(element, scale);
+  if (truncates(how, format)) return decode(Format::bf16, product >> 16);
+  return decode(how.wide_format, convert(Format::f32, product, how.wide_format));
 }
 
 // acc + dot * a_scale * b_scale, as software applies block scales. Every operation is rounded to f32, except
@@ -107,8 +139,8 @@ struct ScalarUnit {
           a_scale = operand_scale(how, a, m, at);
           b_scale = operand_scale(how, b, n, at);
         }
-        x[i] = unit_input(how, a.format.element, a.code(m, at), a_scale);
-        y[i] = unit_input(how, b.format.element, b.code(n, at), b_scale);
+        x[i] = unit_input(how, a.format, a.code(m, at), a_scale);
+        y[i] = unit_input(how, b.format, b.code(n, at), b_scale);
       }
       if (how.scales == Arithmetic::Scales::in_unit) {
         c = unit_pass(unit, x, y, c, a.scale_byte(m, k), b.scale_byte(n, k));

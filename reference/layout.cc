@@ -53,10 +53,12 @@ void for_each_stored(const Tensor& dense, Layout layout, const Move& move) {
   const int64_t rows = dense.rows();
   const int64_t cols = dense.cols();
   const int64_t matrix_size = element_count(stored_shape(layout, rows, cols));
+  const auto offset = [&](int64_t r, int64_t c) {
+    return layout_offset(layout, rows, cols, r, c, size_of(dense.dtype()));
+  };
   for_each_element(
-      dense.batch() * rows, cols,
-      [&](int64_t r) { return r / rows * matrix_size + layout_offset(layout, rows, cols, r % rows, 0); },
-      [&](int64_t c) { return layout_offset(layout, rows, cols, 0, c); }, move);
+      dense.batch() * rows, cols, [&](int64_t r) { return r / rows * matrix_size + offset(r % rows, 0); },
+      [&](int64_t c) { return offset(0, c); }, move);
 }
 
 }  // namespace
@@ -69,8 +71,9 @@ Shape stored_shape(Layout layout, Shape shape) {
 }
 
 Shape stored_shape(Layout layout, int64_t rows, int64_t cols) {
-  if (layout == Layout::aiter_16x16 && (rows % 16 != 0 || cols % 32 != 0)) {
-    fail("aiter-16x16 needs a multiple of 16 rows and of 32 columns, but got [{}, {}]", rows, cols);
+  const bool in_tiles = layout == Layout::aiter_16x16 || layout == Layout::elements_16x16;
+  if (in_tiles && (rows % 16 != 0 || cols % 32 != 0)) {
+    fail("{} needs a multiple of 16 rows and of 32 columns, but got [{}, {}]", name(layout), rows, cols);
   }
   if (layout == Layout::column_major) return {cols, rows};
   if (layout == Layout::gfx950_32x8) return {round_up(rows, 32), round_up(cols, 8)};
@@ -78,7 +81,8 @@ Shape stored_shape(Layout layout, int64_t rows, int64_t cols) {
   return {rows, cols};
 }
 
-int64_t layout_offset(Layout layout, int64_t rows, int64_t cols, int64_t row, int64_t col) {
+int64_t layout_offset(Layout layout, int64_t rows, int64_t cols, int64_t row, int64_t col,
+                      int64_t element_bytes) {
   switch (layout) {
     case Layout::row_major:
       break;
@@ -90,7 +94,10 @@ int64_t layout_offset(Layout layout, int64_t rows, int64_t cols, int64_t row, in
     case Layout::nvidia_128x4:
       return row / 128 * 128 * round_up(cols, 4) + row % 32 * 16 + row / 32 % 4 * 4 + col / 4 * 512 + col % 4;
     case Layout::aiter_16x16:
-      return row / 16 * 16 * cols + row % 16 * 16 + col / 16 * 256 + col % 16;
+    case Layout::elements_16x16: {
+      const int64_t width = layout == Layout::aiter_16x16 ? 16 / element_bytes : 16;  // Of a tile.
+      return row / 16 * 16 * cols + row % 16 * width + col / width * 16 * width + col % width;
+    }
   }
   return row * cols + col;
 }
@@ -209,6 +216,7 @@ Names<Layout> names_of(Layout) {
       {row_major, "row-major"}, {column_major, "column-major"}, {column_major, "col-major"},
       {column_major, "kn"}, {row_major, "nk"}, {gfx950_32x8, "gfx950-32x8"}, {gfx950_32x8, "32x8"},
       {nvidia_128x4, "nvidia-128x4"}, {nvidia_128x4, "128x4"}, {aiter_16x16, "aiter-16x16"}, {aiter_16x16, "16x16"},
+      {elements_16x16, "elements-16x16"},
   };
   return {"layout", kRows};
 }

@@ -12,7 +12,9 @@ enum class Layout : uint8_t {
   column_major,
   gfx950_32x8,   // Scales; rows padded to 32 and columns to 8.
   nvidia_128x4,  // Scales; rows padded to 128 and columns to 4.
-  aiter_16x16,   // Codes of one byte, or pairs of e2m1; rows % 16 == 0 and columns % 32 == 0.
+  // Tiles of 16 rows by 16 bytes, as AITER's shuffle_weight makes them; rows % 16 == 0 and columns % 32 == 0.
+  aiter_16x16,
+  elements_16x16,  // The same with tiles of 16 elements, whatever their size.
 };
 Names<Layout> names_of(Layout);
 
@@ -23,7 +25,8 @@ Shape stored_shape(Layout layout, int64_t rows, int64_t cols);
 Shape stored_shape(Layout layout, Shape shape);
 
 // Where element (row, col) of a matrix [rows, cols] is stored, in elements.
-int64_t layout_offset(Layout layout, int64_t rows, int64_t cols, int64_t row, int64_t col);
+int64_t layout_offset(Layout layout, int64_t rows, int64_t cols, int64_t row, int64_t col,
+                      int64_t element_bytes = 1);
 
 // A row-major [..., rows, cols] as [..., stored_shape], padded with zero bytes.
 Tensor to_layout(const Tensor& tensor, Layout layout);

@@ -29,12 +29,15 @@ constexpr float scale_value(E8m0 scale, ScaleDecode how) {
   return float_of(static_cast<uint32_t>(scale) << 23);
 }
 
+// The bits of element * scale in f32.
+constexpr uint32_t f32_product(Number element, float scale) {
+  return encode_product(Format::f32, element, decode(Format::f32, bits_of(scale)));
+}
+
 // element * scale as a code of `out`: an f32 multiplication, then a cast. Under a power of two, the
 // two steps give the exact product rounded once.
 constexpr uint32_t dequantize_element(Format format, uint32_t code, float scale, Format out) {
-  const uint32_t product =
-      encode_product(Format::f32, decode(format, code), decode(Format::f32, bits_of(scale)));
-  return convert(Format::f32, product, out);
+  return convert(Format::f32, f32_product(decode(format, code), scale), out);
 }
 
 }  // namespace mxref::inline reference

@@ -8,6 +8,7 @@ Names<Target> names_of(Target) {
   static constexpr Name<Target> kRows[] = {
       {exact, "exact"}, {gfx950, "gfx950"}, {gfx950_bf16, "gfx950-bf16"}, {gfx942_bf16, "gfx942-bf16"},
       {gfx942_fp8, "gfx942-fp8"}, {sm90_bf16, "sm90-bf16"}, {sm90_fp8, "sm90-fp8"},
+      {gfx942_bf16_v1, "gfx942-bf16-v1"},
   };
   return {"target", kRows};
 }

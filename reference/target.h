@@ -8,7 +8,16 @@
 
 namespace mxref::inline reference {
 
-enum class Target : uint8_t { exact, gfx950, gfx950_bf16, gfx942_bf16, gfx942_fp8, sm90_bf16, sm90_fp8 };
+enum class Target : uint8_t {
+  exact,
+  gfx950,
+  gfx950_bf16,
+  gfx942_bf16,
+  gfx942_fp8,
+  sm90_bf16,
+  sm90_fp8,
+  gfx942_bf16_v1,  // gfx942's unit on operands that are dequantized as sm90_bf16's are.
+};
 Names<Target> names_of(Target);
 
 // Where a hardware target applies the scales.
@@ -33,6 +42,7 @@ struct Arithmetic {
   bool fp16_ovfl = false;
   Order order;
   Format out = Format::f32;
+  bool widens_by_bits = false;  // With Triton's shortcuts on gfx942: see loses_specials and truncates.
 };
 
 }  // namespace mxref::inline reference

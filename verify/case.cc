@@ -139,7 +139,8 @@ Case make_case(const io::TensorSet& file, const CaseOptions& overrides,
   check_case_metadata(rest);
   rest.require("a");
   rest.require("b");
-  StoredCase stored{.options = overlaid(from_metadata<CaseOptions>(rest.metadata), overrides)};
+  StoredCase stored{.options =
+                        overlaid(from_metadata<CaseOptions>(in_newest_format(rest.metadata)), overrides)};
   const io::LayoutClaims claims(rest.metadata);
   claims.check("b", stored.options.b);
   claims.check("a", stored.options.a);
@@ -175,11 +176,7 @@ std::optional<Case> with_row_as_matrix(const Case& source) {
 }
 
 void check_case_metadata(const io::TensorSet& file) {
-  if (const auto text = lookup(file.metadata, "mxref_format")) {
-    if (parse_integer(*text, "mxref_format", 1, INT32_MAX) > kCaseFormat) {
-      fail("its mxref_format is {}, but this version reads up to {}; use a newer mxref", *text, kCaseFormat);
-    }
-  }
+  case_format_of(file.metadata);  // Refuses a newer one.
   static const std::vector<std::string> known = keys_of_case();
   for (const auto& [key, value] : file.metadata) {
     if (std::ranges::count(known, key) > 0) continue;
@@ -219,7 +216,7 @@ io::TensorSet with_output(io::TensorSet file, Tensor out, const DotOptions& opti
   file.tensors["out"] = std::move(out);
   io::forget_storage(file.metadata, "out");
   add_metadata(file.metadata, options);
-  file.metadata["mxref_format"] = std::to_string(kCaseFormat);
+  file.metadata = in_oldest_format(std::move(file.metadata));
   return file;
 }
 

@@ -6,12 +6,10 @@
 #include "device/kind.h"
 #include "io/stored.h"
 #include "reference/dot.h"
+#include "verify/case_version.h"
 #include "verify/provenance.h"
 
 namespace mxref::verify {
-
-// The value of `mxref_format` in the goldens that this version writes, and the newest that it reads.
-inline constexpr int kCaseFormat = 1;
 
 // What a case's metadata, a command's flags or a call's keywords say of it.
 struct CaseOptions {

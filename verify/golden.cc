@@ -98,7 +98,7 @@ OperandRecipe recipe_of(const ScaledTensor& operand, const io::Layouts& layouts)
 
 GoldenSpec spec_of_golden(const io::TensorSet& file) {
   check_case_metadata(file);
-  return from_metadata<GoldenSpec>(file.metadata);
+  return from_metadata<GoldenSpec>(in_newest_format(file.metadata));
 }
 
 // Whether each `run` rows of the scales, counted on through the batch, are equal.

@@ -66,6 +66,13 @@ SuiteEntry entry_of(const model::RankLinear& linear, const model::Engine& engine
       recipe.arithmetic->target == Target::gfx950) {
     recipe.arithmetic.set(&DotOptions::target, Target::gfx950_bf16);
   }
+  // Engines apply software scales in a Triton kernel, whose compiler fuses their last multiplication with the
+  // addition.
+  const bool in_software =
+      lowered.path == model::LinearPath::fp8 || lowered.path == model::LinearPath::fp8_upcast_each_step;
+  const bool in_blocks = lowered.loaded.tile.cols != kWhole;
+  if (in_software && in_blocks && !recipe.arithmetic.has(&DotOptions::order))
+    recipe.arithmetic.set(&DotOptions::order, Order{.fused_scale = true});
   return {.role = std::string(name(linear.role)),
           .path = std::string(lowered.summary()),
           .reason = lowered.sentence(),
@@ -129,7 +136,7 @@ Suite plan_suite(const SuiteSpec& spec) {
 }
 
 Json write_suite(const std::filesystem::path& folder, Suite& suite) {
-  Json manifest{{"mxref_format", kCaseFormat},
+  Json manifest{{"mxref_format", kOldestCaseFormat},
                 {"model", suite.model},
                 {"engine", suite.engine},
                 {"goldens", Json::array()}};
@@ -141,6 +148,8 @@ Json write_suite(const std::filesystem::path& folder, Suite& suite) {
     if (manifest["goldens"].empty()) clear_the_way(folder, suite);
     const std::string file = entry.name + ".safetensors";
     write_tensors(folder / file, golden.file);
+    manifest["mxref_format"] =
+        std::max(manifest["mxref_format"].get<int>(), case_format_of(golden.file.metadata));
     manifest["goldens"].push_back({{"file", file},
                                    {"role", entry.role},
                                    {"layers", entry.layers},

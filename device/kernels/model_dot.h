@@ -16,8 +16,8 @@ struct DecodeTerms {
     const int64_t row = i % in.rows;
     const int64_t k = fed_k(how.order, i / in.rows);
     const E8m0 scale = how.scales == Arithmetic::Scales::in_unit ? in.scale_byte(row, k) : E8m0::one;
-    out[i] = pack(
-        to_term(unit_input(how, in.format.element, in.code(row, k), operand_scale(how, in, row, k)), scale));
+    out[i] =
+        pack(to_term(unit_input(how, in.format, in.code(row, k), operand_scale(how, in, row, k)), scale));
   }
 };
 

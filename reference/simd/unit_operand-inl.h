@@ -47,7 +47,11 @@ class UnitPacker {
       block.scales = values.scales;
       block.nonfinite_rows = 0;
       for (int lane = 0; lane < kPanel; lane += kLanes) {
-        how_.widens ? pack_lanes<true>(values, lane, block) : pack_lanes<false>(values, lane, block);
+        if (how_.widens_by_bits) {
+          pack_lanes<true, true>(values, lane, block);
+        } else {
+          how_.widens ? pack_lanes<true>(values, lane, block) : pack_lanes<false>(values, lane, block);
+        }
       }
     }
     const int span = regrouped_span(how_.order);
@@ -79,7 +83,7 @@ class UnitPacker {
     }
   }
 
-  template <bool kWidens>
+  template <bool kWidens, bool kByBits = false>
   MXREF_FLATTEN void pack_lanes(const PairBlock& values, int lane, UnitBlock& block) const {
     const Rounder rounder = rounder_;
     const PairDecoder decoder = decoder_;
@@ -96,10 +100,20 @@ class UnitPacker {
 
     VI32 largest = ints(0);
     const VI32 least_field = ints(least_exponent_ + 127);
+    const bool specials_are_numbers = kByBits && loses_specials(how_, matrix_.format);
+    const VI32 top_field =
+        ints(specials_are_numbers ? (top_exponent(spec(matrix_.format.element)) + 127) << 23 : 0);
+    const bool truncated = kByBits && truncates(how_, matrix_.format);
     // Stores the element at k as values[to], and gives its exponent.
     const auto element = [&](int k, int to) HWY_ATTR {
-      VF32 x = hn::Mul(decoder.element(values, k, lane), factor);
-      if (kWidens) x = rounder.value(x);
+      VF32 x = decoder.element(values, k, lane);
+      if (specials_are_numbers) {  // Bf16Widener has kept their sign and fraction.
+        const VF32 number = as_floats(hn::Or(hn::AndNot(ints(kExponentField), as_ints(x)), top_field));
+        x = hn::IfThenElse(hn::IsFinite(x), x, number);
+      }
+      x = hn::Mul(x, factor);
+      // A product's NaN is quiet, so its upper half is a NaN too.
+      if (kWidens) x = truncated ? as_floats(hn::And(as_ints(x), ints(-0x10000))) : rounder.value(x);
       const VI32 magnitude = magnitude_bits(x);
       largest = hn::Max(largest, magnitude);
       const VI32 field = hn::Max(hn::ShiftRight<23>(magnitude), least_field);

@@ -228,7 +228,7 @@ TEST_CASE("gfx950 keeps 13 bits within 8 consecutive k, and applies scales witho
   CHECK(scaled(255, 127, {.out = Format::bf16}) == 0xFFC0);
   CHECK(scaled(255, 127, {.target = Target::sm90_bf16, .out = Format::f16}) == 0x7FFF);
   CHECK(scaled(255, 127, {.target = Target::exact}) == 0x7FC00000);
-  CHECK(scaled(255, 127, {.target = Target::gfx942_bf16, .fast_math = true}) ==
+  CHECK(scaled(255, 127, {.target = Target::gfx942_bf16_v1, .fast_math = true}) ==
         0xFFC00000);  // Inf times the zeros
   CHECK(scaled(255, 127, {.fp16_ovfl = true}) == 0);
   CHECK(scaled(254, 254, {.fp16_ovfl = true}) == 0x7F7FFFFF);

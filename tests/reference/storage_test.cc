@@ -48,14 +48,23 @@ TEST_CASE("the tiled layouts are the permutations that their libraries use") {
   const Tensor x = counting({256, 64});
   CHECK(to_layout(x, Layout::gfx950_32x8) == permuted(x, {8, 2, 16, 8, 2, 4}, {0, 3, 5, 2, 4, 1}));
   CHECK(to_layout(x, Layout::nvidia_128x4) == permuted(x, {2, 4, 32, 16, 4}, {0, 3, 2, 1, 4}));
-  CHECK(to_layout(x, Layout::aiter_16x16) == permuted(x, {16, 16, 2, 2, 16}, {0, 2, 3, 1, 4}));
+  CHECK(to_layout(x, Layout::elements_16x16) == permuted(x, {16, 16, 2, 2, 16}, {0, 2, 3, 1, 4}));
+  for (const DType dtype : {DType::u8, DType::bf16, DType::f32}) {
+    const int64_t width = 16 / size_of(dtype);  // AITER's shuffle_weight counts bytes.
+    Random random(1);
+    Tensor weight(dtype, {256, 64});
+    for (uint8_t& byte : weight.edit()) byte = random.between(0, 255);
+    CHECK(to_layout(weight, Layout::aiter_16x16) ==
+          permuted(weight, {16, 16, 2, 32 / width, width}, {0, 2, 3, 1, 4}));
+  }
   CHECK(to_layout(counting({2, 3}), Layout::column_major) ==
         Tensor::of<int32_t>(DType::i32, {3, 2}, {0, 3, 1, 4, 2, 5}));
 }
 
 TEST_CASE("every layout goes there and back, padded and batched") {
   const Layout layout = GENERATE(from_range(all<Layout>()));
-  const Tensor x = counting(layout == Layout::aiter_16x16 ? Shape{3, 48, 96} : Shape{3, 131, 18});
+  const bool is_unpadded = layout == Layout::aiter_16x16 || layout == Layout::elements_16x16;
+  const Tensor x = counting(is_unpadded ? Shape{3, 48, 96} : Shape{3, 131, 18});
   CHECK(from_layout(to_layout(x, layout), layout, x.shape()) == x);
   CHECK_THROWS_WITH(from_layout(counting({5}), layout, x.shape()), Says("but the tensor is [5]"));
 }

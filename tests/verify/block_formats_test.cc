@@ -232,7 +232,7 @@ TEST_CASE("each target's output is identical on every block format that it takes
       seen.insert(target);
     }
   }
-  CHECK(seen.size() == 6);  // All but gfx942-fp8, which takes fnuz.
+  CHECK(seen.size() == all<Target>().size() - 1);  // All but gfx942-fp8, which takes fnuz.
 }
 
 TEST_CASE("a second scale that is left out, inverted or shared is named") {

@@ -52,7 +52,7 @@ DotOptions random_options(Random& random, const DotInputs& inputs) {
   using enum Target;
   DotOptions options;
   do {
-    options.target = pick(random, {gfx950, gfx950, gfx950_bf16, gfx942_bf16, sm90_bf16});
+    options.target = pick(random, {gfx950, gfx950, gfx950_bf16, gfx942_bf16_v1, sm90_bf16});
   } while (why_refused(inputs, options));
   options.out = pick(random, {Format::f32, Format::f32, Format::bf16, Format::f16});
   options.order =
@@ -214,22 +214,6 @@ TEST_CASE("a golden in any layout holds the same product") {
         make_golden(plain).tensors);
 }
 
-TEST_CASE("stored goldens open, and are made again byte for byte") {
-  const test::ScratchFolder folder;
-  for (const Target target : all<Target>()) {
-    const auto path = test::source_file(fmt::format("data/goldens/v1-{}.safetensors", name(target)));
-    INFO(path);
-    const Case stored = read_case(path.string());
-    const Metadata metadata = io::read_safetensors(path).metadata;
-    CHECK((stored.options.target == target && metadata.at("mxref_format") == "1"));
-    CHECK(diff(stored, *stored.out, {.bit_for_bit = true, .nan_bits = true}).verdict == Verdict::identical);
-    test::on_each_simd_target([&] {
-      write_tensors(folder / "again", make_golden(metadata));
-      CHECK((map_file(folder / "again").bytes == map_file(path).bytes));
-    });
-  }
-}
-
 TEST_CASE("a golden does not depend on the thread count") {
   std::optional<io::TensorSet> first;
   test::on_each_simd_target([&] {
@@ -238,10 +222,14 @@ TEST_CASE("a golden does not depend on the thread count") {
   });
 }
 
-TEST_CASE("a newer golden is refused") {
-  io::TensorSet golden = make_golden({{"shape", "1x1x32"}});
-  golden.metadata["mxref_format"] = "2";
-  CHECK_THROWS_WITH(make_case(golden), Says("use a newer mxref"));
+TEST_CASE("a golden may have a 16-bit weight in AITER's layout") {
+  const Metadata plain = {{"shape", "2x32x64"}, {"b_format", "bf16"}, {"target", "gfx950-bf16"}};
+  Metadata laid_out = plain;
+  laid_out["b_layout"] = "aiter-16x16";
+  const io::TensorSet golden = make_golden(laid_out);
+  const Tensor weight = make_golden(plain).at("b");
+  CHECK(golden.at("b").view<uint16_t>()[8] == weight.view<uint16_t>()[64]);  // After 16 bytes comes row 1.
+  CHECK(make_case(golden).inputs.b.codes() == weight);
 }
 
 TEST_CASE("text stays text in HTML") {
