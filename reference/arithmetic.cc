@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "reference/dot.h"
+#include "reference/dot_scalar.h"
 
 namespace mxref::inline reference {
 namespace {
@@ -165,6 +166,19 @@ Arithmetic arithmetic_of(const DotInputs& inputs, const DotOptions& options) {
       how.scale_decode = without_nan(how.scale_decode);
   }
   return how;
+}
+
+bool loses_special_codes(const DotInputs& inputs, const DotOptions& options) {
+  if (options.target == Target::exact || why_refused(inputs, options)) return false;
+  const Arithmetic how = arithmetic_of(inputs, options);
+  const auto loses_any = [&](const ScaledTensor& operand) {
+    const auto is_special = [format = operand.format()](uint8_t code) {
+      return !decode(format, code).is_finite();
+    };
+    return loses_specials(how, operand.block_format()) &&
+           std::ranges::any_of(operand.codes().view(), is_special);
+  };
+  return loses_any(inputs.a) || loses_any(inputs.b);
 }
 
 }  // namespace mxref::inline reference

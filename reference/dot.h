@@ -33,6 +33,10 @@ std::optional<std::string> why_refused(const DotInputs& inputs, const DotOptions
 // For any target but `exact`. Throws what why_refused says.
 Arithmetic arithmetic_of(const DotInputs& inputs, const DotOptions& options);
 
+// Whether the target takes these operands, but reads an Inf or a NaN that they hold as a number. Its output
+// is then no evidence of a right kernel.
+bool loses_special_codes(const DotInputs& inputs, const DotOptions& options);
+
 // Vectorised and threaded. The result depends on nothing but the arguments.
 Tensor dot(const DotInputs& inputs, const DotOptions& options = {});
 

@@ -89,5 +89,24 @@ TEST_CASE("gfx942-bf16 and gfx942-bf16-v1 differ where the manual says") {
   CHECK_NOTHROW(dot({scaled_bf16, scaled_bf16}, {.target = v1}));
 }
 
+TEST_CASE("loses_special_codes says whether an operand's NaN vanishes from the output") {
+  const ScaledTensor ones(pack_codes(Format::bf16, {1, kK}, std::vector(kK, 0x3F80U)), std::nullopt);
+  int losses = 0;
+  for (const Target target : all<Target>()) {
+    for (const Format element : {Format::e4m3, Format::e5m2}) {
+      for (const std::vector<uint8_t>& scale_bytes : {std::vector<uint8_t>{}, {127}}) {
+        CAPTURE(name(target), name(element), scale_bytes.size());
+        CHECK_FALSE(loses_special_codes({ones, each_code(element, 100, scale_bytes)}, {.target = target}));
+        const DotInputs inputs{ones, each_code(element, 128, scale_bytes)};  // The last code is a NaN.
+        if (why_refused(inputs, {.target = target})) continue;
+        const bool vanishes = !std::isnan(dot(inputs, {.target = target}).view<float>().back());
+        CHECK(loses_special_codes(inputs, {.target = target}) == vanishes);
+        losses += vanishes ? 1 : 0;
+      }
+    }
+  }
+  CHECK(losses == 3);
+}
+
 }  // namespace
 }  // namespace mxref::test
