@@ -125,23 +125,26 @@ struct ScalarUnit {
                      how.order.fused_scale, how.order.scale_order);
   }
 
+  // The `count` elements of a row that the unit is fed from the position `first` on.
+  constexpr void read_pass(const MatrixView& matrix, int64_t row, int64_t first, int count,
+                           Number* to) const {
+    float scale = 1;
+    for (int i = 0; i < count; ++i) {
+      const int64_t k = fed_k(how.order, first + i);
+      // Only a regrouped pass may span two scales.
+      if (i == 0 || how.order.k_width > 0) scale = operand_scale(how, matrix, row, k);
+      to[i] = unit_input(how, matrix.format, matrix.code(row, k), scale);
+    }
+  }
+
   constexpr void passes(float& sum, int64_t begin, int64_t end) const {
     const UnitSpec unit = spec(how.unit);
     uint32_t c = bits_of(sum);
     for (int64_t k = begin; k < end; k += unit.products) {
       Number x[kLongestPass];
       Number y[kLongestPass];
-      float a_scale = 1;
-      float b_scale = 1;
-      for (int i = 0; i < unit.products; ++i) {
-        const int64_t at = fed_k(how.order, k + i);
-        if (i == 0 || how.order.k_width > 0) {  // Only a regrouped pass may span two scales.
-          a_scale = operand_scale(how, a, m, at);
-          b_scale = operand_scale(how, b, n, at);
-        }
-        x[i] = unit_input(how, a.format, a.code(m, at), a_scale);
-        y[i] = unit_input(how, b.format, b.code(n, at), b_scale);
-      }
+      read_pass(a, m, k, unit.products, x);
+      read_pass(b, n, k, unit.products, y);
       if (how.scales == Arithmetic::Scales::in_unit) {
         c = unit_pass(unit, x, y, c, a.scale_byte(m, k), b.scale_byte(n, k));
       } else {
