@@ -42,6 +42,9 @@ struct ModelPasses {
   struct alignas(16) Shared {
     Term a[kRows][kKMultiple + 2];
     float c[kRows][kThreads];
+    // How many rows of a each thread has. In a register, its lane mask would be held across the call of
+    // add_by_definition, and spill.
+    int rows[kThreads];
   };
   static constexpr int kResidentBlocks = 3;
   static constexpr int threads(int /*lanes*/) { return kThreads; }
@@ -78,8 +81,10 @@ struct ModelPasses {
     const int64_t m = wave::block_index() / tiles_n * kRows;
     const int64_t n = wave::block_index() % tiles_n * kThreads + thread;
     const auto rows_of_a = static_cast<int>(a.rows - m < kRows ? a.rows - m : kRows);
-    const int rows = n < b.rows ? rows_of_a : 0;
-    for (int row = 0; row < rows; ++row) shared.c[row][thread] = sums[(m + row) * b.rows + n];
+    const int& rows = shared.rows[thread] = n < b.rows ? rows_of_a : 0;
+    // A thread's own pointer takes no scalar registers, which are all in use.
+    float* const own_sums = sums + m * b.rows + (rows > 0 ? n : 0);
+    for (int row = 0; row < rows; ++row) shared.c[row][thread] = own_sums[row * b.rows];
 
     for (int64_t k = begin; k < end; k += kKMultiple) {
       MXREF_NO_UNROLL
@@ -105,7 +110,7 @@ struct ModelPasses {
       }
       wave::barrier();
     }
-    for (int row = 0; row < rows; ++row) sums[(m + row) * b.rows + n] = shared.c[row][thread];
+    for (int row = 0; row < rows; ++row) own_sums[row * b.rows] = shared.c[row][thread];
   }
 };
 
