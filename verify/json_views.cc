@@ -3,7 +3,6 @@
 
 #include "verify/audit.h"
 #include "verify/diff.h"
-#include "verify/quantizer.h"
 #include "verify/scan.h"
 
 namespace mxref::verify {
@@ -23,19 +22,6 @@ Json fault_json(const NamedFault& fault) {
 Json code_json(Format format, uint32_t code) {
   return {{"hex", fmt::format("0x{:0{}X}", code, spec(format).bits() / 4)},
           {"value", to_float(format, code)}};
-}
-
-Json misfits_json(const Misfits& misfits) {
-  if (misfits.count == 0) return nullptr;
-  const auto example_json = [](const Misfits::Example& example) {
-    return Json{{"index", example.index},
-                {"input", example.input},
-                {"actual", example.actual},
-                {"expected", example.expected}};
-  };
-  return {{"closest", misfits.closest},
-          {"count", misfits.count},
-          {"examples", list_of(misfits.examples, example_json)}};
 }
 
 Json with_counts(Json json, const ScanCounts& counts) {
@@ -102,22 +88,6 @@ Json to_json(const AuditReport& report) {
                  {"cosine", row.cosine},
                  {"rel_l2", row.rel_l2}});
   }
-  return with_provenance(json, report.provenance);
-}
-
-Json to_json(const QuantizerReport& report) {
-  Json json{{"verdict", name(report.passes ? Verdict::identical : Verdict::mismatch)},
-            {"faults", Json::array()},
-            {"format", name(report.format)},
-            {"block", to_string(report.tile)}};
-  for (const QuantizerTrait& trait : report.traits) {
-    json["traits"][trait.kind] = {
-        {"fitting", trait.fitting}, {"not_ruled_out", trait.not_ruled_out}, {"shown", trait.shown}};
-    for (size_t i = 0; trait.faulty && i < trait.fitting.size(); ++i)
-      json["faults"].push_back({{"kind", trait.kind}, {"detail", trait.fitting[i]}});
-  }
-  json["unexplained_scales"] = misfits_json(report.scales);
-  json["unexplained_codes"] = misfits_json(report.codes);
   return with_provenance(json, report.provenance);
 }
 
