@@ -77,7 +77,7 @@ void quantize_in_runs(const Tensor& values, const QuantizeRequest& request, cons
     std::mutex mutex;
     for_each_run(values.shape(), 1, [&](int64_t matrix, int64_t begin, int64_t end) {
       const Tensor rows = rows_at(matrix, begin, end);
-      const float own = amax_of_matrices(rows.aligned()).front();
+      const float own = amax_of_matrices(rows.aligned(), request.options.rule).front();
       release_pages(rows.view());
       const std::lock_guard lock(mutex);
       amax[matrix] =

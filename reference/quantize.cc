@@ -29,12 +29,13 @@ BlockFormat format_to_make(const QuantizeOptions& options) {
   return format;
 }
 
-std::vector<float> amax_of_matrices(const Tensor& tensor) {
+std::vector<float> amax_of_matrices(const Tensor& tensor, std::optional<ScaleRule> rule) {
+  const bool ignore_nans = rule && spec(*rule).ignores_nans();
   const ScaledTensor values(tensor, std::nullopt);
   std::vector<float> amax(values.batch());
   std::mutex mutex;
   for_each_piece("quantize", values.batch(), values.rows(), values.cols(), Tile(), [&](const Piece& piece) {
-    const float own = simd::amax_of_piece(values.matrix(piece.batch_index), piece);
+    const float own = simd::amax_of_piece(values.matrix(piece.batch_index), piece, ignore_nans);
     const std::lock_guard lock(mutex);
     // Magnitudes order as their bits do, with NaN above all.
     float& most = amax[piece.batch_index];
@@ -75,7 +76,7 @@ ScaledTensor quantize(const Tensor& tensor, const QuantizeOptions& options,
   }
   const DefaultFloatMode mode;
   const ScaleRule rule =
-      options.rule.value_or(format.has_float_scales() ? ScaleRule::vllm_f32 : ScaleRule::rceil);
+      options.rule.value_or(format.has_float_scales() ? ScaleRule::plain_f32 : ScaleRule::rceil);
   const Quantizer quantizer(format.element, rule, options.overflow, format.scale);
   const bool two_levels = format.second != SecondScale::none;
   if (quantizer.rule().gives_f32() && !two_levels && spec(format.element).bits() < 8) {
@@ -88,7 +89,7 @@ ScaledTensor quantize(const Tensor& tensor, const QuantizeOptions& options,
   const Tile tile = one_tile ? kRowTile : format.tile;
   std::vector<float> amax;
   if (needs_matrix_amax(format))
-    amax = matrix_amax ? std::vector(values.batch(), *matrix_amax) : amax_of_matrices(tensor);
+    amax = matrix_amax ? std::vector(values.batch(), *matrix_amax) : amax_of_matrices(tensor, rule);
   std::vector<float> second_scales;
   for (size_t i = 0; two_levels && i < amax.size(); ++i) {
     if (!std::isfinite(amax[i])) fail("the tensor holds NaN or Inf, which leaves it no second scale");
@@ -137,7 +138,7 @@ ScaledTensor to_fnuz(const ScaledTensor& tensor) {
     const DefaultFloatMode mode;
     for (float& scale : scales.edit<float>()) scale *= 2;
   } else {
-    for (uint8_t& scale : scales.edit()) scale = std::min(scale + 1, 254);
+    for (uint8_t& scale : scales.edit()) scale = std::min(scale + 1, 255);
   }
   return {codes, scales, {Format::e4m3fnuz, tensor.tile()}};
 }

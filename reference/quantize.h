@@ -17,7 +17,7 @@ struct QuantizeOptions {
                "The scale tile: 1x32 (default), 32x32, 1x128, 128x128, 1x16, row, tensor, ...",
                .key = "block");
   MXREF_OPTION(std::optional<ScaleRule>, rule, {},
-               "The scale rule, by default rceil, or vllm-f32 for float scales:");
+               "The scale rule, by default rceil, or plain-f32 for float scales:");
   MXREF_OPTION(Overflow, overflow, Overflow::saturate, "What the element cast does past its range:");
   MXREF_OPTION(std::optional<ScaleFormat>, scale_dtype, {},
                "e8m0, f32, bf16 or f16; or e4m3, which brings a second scale");
@@ -43,11 +43,12 @@ constexpr bool needs_matrix_amax(const BlockFormat& format) {
   return format.second != SecondScale::none || format.tile == kTensorTile;
 }
 
-// The largest magnitude in each matrix of an f32, bf16 or f16 tensor; NaN for one that holds a NaN.
-std::vector<float> amax_of_matrices(const Tensor& tensor);
+// The largest magnitude in each matrix of an f32, bf16 or f16 tensor; NaN for one that holds a NaN,
+// unless `rule` ignores those.
+std::vector<float> amax_of_matrices(const Tensor& tensor, std::optional<ScaleRule> rule = {});
 
 // What vLLM does to an e4m3 weight on gfx942: the same bytes as e4m3fnuz, -0 as 0, and scales doubled.
-// As there, NaN codes become +-480 and scale bytes stop at 254.
+// As there, NaN codes become +-480, and the scale bytes 254 and 255 become 255, NaN.
 ScaledTensor to_fnuz(const ScaledTensor& tensor);
 
 }  // namespace mxref::inline reference

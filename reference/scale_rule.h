@@ -7,7 +7,7 @@
 
 namespace mxref::inline reference {
 
-// docs/numerics.md has the formula and the users of each.
+// docs/quantizers.md has the formula and the users of each.
 enum class ScaleRule : uint8_t {
   rceil,
   floor,
@@ -21,6 +21,9 @@ enum class ScaleRule : uint8_t {
   deepgemm,
   vllm_f32,
   aiter_f32,
+  vllm_torch,
+  vllm_triton_f32,
+  plain_f32,
 };
 Names<ScaleRule> names_of(ScaleRule);
 
@@ -42,36 +45,68 @@ struct ScaleRuleSpec {
     none,           // The scale is an f32.
   };
 
+  // What a NaN does to its block.
+  enum class Nan : uint8_t {
+    spreads,      // The scale is `nan_byte`, or a float NaN, and all elements are NaN.
+    ignored,      // The maximum is that of the other elements, as with fmaxf. Only this one is NaN.
+    as_infinity,  // The scale is that of a block with an Inf.
+  };
+
   Basis basis;
   Rounding rounding;
+  Nan nan = Nan::spreads;
   float least_amax = 0;
   int least_byte = 0;
-  int infinity_byte = 255;          // The scale of a block that holds Inf.
-  int nan_byte = 255;               // The scale of a block that holds NaN. Its elements are all NaN.
+  int infinity_byte = 255;  // The scale of a block that holds Inf.
+  int nan_byte = 255;
   bool least_scale_zeroes = false;  // Elements under the byte 0 become zeros.
+  bool e2m1_plain_zero = false;     // e2m1 never gets the code -0.
+  bool divides = false;  // Elements are divided by their f32 scale, not multiplied by its rounded reciprocal.
+  float e4m3fnuz_limit = 240;  // What stands for that format's max.
 
   constexpr bool gives_f32() const { return rounding == Rounding::none; }
-  // Whether elements are divided by their f32 scale, and not multiplied by its rounded reciprocal.
-  constexpr bool divides() const { return gives_f32() && basis == Basis::over_max; }
+  constexpr bool ignores_nans() const { return nan == Nan::ignored; }
 };
 
 constexpr ScaleRuleSpec spec(ScaleRule rule) {
   using B = ScaleRuleSpec::Basis;
   using R = ScaleRuleSpec::Rounding;
+  using N = ScaleRuleSpec::Nan;
   // clang-format off
   switch (rule) {
-    case ScaleRule::rceil:        break;
-    case ScaleRule::floor:        return {B::amax_less_emax, R::down};
-    case ScaleRule::ceil:         return {B::amax_less_emax, R::up};
-    case ScaleRule::even:         return {B::amax_less_emax, R::as_element};
-    case ScaleRule::vllm:         return {B::over_max, R::ceil_f32_log2, 0x1p-126F, 0, 254, 0};
-    case ScaleRule::vllm_floor:   return {B::amax, R::down, 0x1p-126F, 0, 254, 0};
-    case ScaleRule::aiter_hip:    return {B::times_reciprocal, R::up, 1e-10F};
-    case ScaleRule::aiter_triton: return {B::amax_less_emax, R::from_1_75};
-    case ScaleRule::flashinfer:   return {B::times_reciprocal, R::up, 0, 0, 254, 255, true};
-    case ScaleRule::deepgemm:     return {B::times_reciprocal, R::up, 1e-4F, 1, 254};
-    case ScaleRule::vllm_f32:     return {B::over_max, R::none, 1e-10F};
-    case ScaleRule::aiter_f32:    return {B::times_reciprocal, R::none, 1e-10F};
+    case ScaleRule::rceil: break;
+    case ScaleRule::floor: return {B::amax_less_emax, R::down};
+    case ScaleRule::ceil:  return {B::amax_less_emax, R::up};
+    case ScaleRule::even:  return {B::amax_less_emax, R::as_element};
+    case ScaleRule::vllm:
+      return {.basis = B::over_max, .rounding = R::ceil_f32_log2, .nan = N::ignored, .least_amax = 0x1p-126F,
+              .infinity_byte = 254};
+    case ScaleRule::vllm_torch:
+      return {.basis = B::over_max, .rounding = R::ceil_f32_log2, .least_amax = 0x1p-126F,
+              .infinity_byte = 254, .nan_byte = 0};
+    case ScaleRule::vllm_floor:
+      return {.basis = B::amax, .rounding = R::down, .least_amax = 0x1p-126F,
+              .infinity_byte = 254, .nan_byte = 0};
+    case ScaleRule::aiter_hip:
+      return {.basis = B::times_reciprocal, .rounding = R::up, .nan = N::ignored, .least_amax = 1e-10F};
+    case ScaleRule::aiter_triton:
+      return {.basis = B::amax_less_emax, .rounding = R::from_1_75, .nan = N::ignored, .infinity_byte = 254};
+    case ScaleRule::flashinfer:
+      return {.basis = B::times_reciprocal, .rounding = R::up, .nan = N::ignored, .infinity_byte = 254,
+              .least_scale_zeroes = true};
+    case ScaleRule::deepgemm:
+      return {.basis = B::times_reciprocal, .rounding = R::up, .nan = N::as_infinity, .least_amax = 1e-4F,
+              .least_byte = 1, .infinity_byte = 254, .e2m1_plain_zero = true};
+    case ScaleRule::plain_f32:
+      return {.basis = B::over_max, .rounding = R::none, .least_amax = 1e-10F, .divides = true};
+    case ScaleRule::vllm_f32:
+      return {.basis = B::over_max, .rounding = R::none, .nan = N::ignored, .least_amax = 1e-10F,
+              .divides = true, .e4m3fnuz_limit = 224};
+    case ScaleRule::vllm_triton_f32:
+      return {.basis = B::times_reciprocal, .rounding = R::none, .nan = N::ignored, .least_amax = 1e-10F,
+              .divides = true, .e4m3fnuz_limit = 224};
+    case ScaleRule::aiter_f32:
+      return {.basis = B::times_reciprocal, .rounding = R::none, .nan = N::ignored, .least_amax = 1e-10F};
   }
   // clang-format on
   return {B::times_reciprocal, R::up};
@@ -87,7 +122,8 @@ class Quantizer {
         float_scale_(float_scale),
         overflow_(overflow),
         rule_(spec(rule)),
-        largest_(to_float(format, spec(format).largest_code())),
+        largest_(format == Format::e4m3fnuz ? rule_.e4m3fnuz_limit
+                                            : to_float(format, spec(format).largest_code())),
         reciprocal_(1 / largest_),
         headroom_(rule_.basis == Basis::amax_less_emax ? spec(format).max_exponent() : 0),
         carry_(carry(rule_.rounding, spec(format).mantissa_bits)) {}
@@ -96,7 +132,14 @@ class Quantizer {
   constexpr Overflow overflow() const { return overflow_; }
   constexpr const ScaleRuleSpec& rule() const { return rule_; }
 
-  // The scale under a rule that gives f32. `amax` is NaN if the block holds one.
+  // What an element, given by its f32 bits, enters its block's maximum as. Magnitudes order as their bits do,
+  // with NaN above all. So `amax` below is NaN if the block holds one that the rule does not ignore.
+  constexpr uint32_t magnitude_bits(uint32_t bits) const {
+    const uint32_t magnitude = bits & 0x7FFFFFFF;
+    return magnitude > kInfinity && rule_.ignores_nans() ? 0 : magnitude;
+  }
+
+  // The scale under a rule that gives f32.
   constexpr float f32_scale(float amax) const {
     if (amax != amax) return float_of(spec(Format::f32).nan_code());
     const float a = amax < rule_.least_amax ? rule_.least_amax : amax;
@@ -136,23 +179,30 @@ class Quantizer {
   // The scale under every other rule.
   constexpr E8m0 scale(float amax) const {
     if (bits_of(amax) >= kInfinity) {
-      return static_cast<E8m0>(bits_of(amax) == kInfinity ? rule_.infinity_byte : rule_.nan_byte);
+      return static_cast<E8m0>(spreads_nan(amax) ? rule_.nan_byte : rule_.infinity_byte);
     }
     uint32_t bits = bits_of(f32_scale(amax));
     if (bits > kLeastScale && rule_.rounding == Rounding::ceil_f32_log2) bits -= lost_in_log2(bits);
     const int field = bits <= kLeastScale ? 0 : static_cast<int>((bits + carry_) >> 23);
+    // This rounding is done on the f32 itself, so at the top it gives Inf.
+    if (field == 255 && rule_.rounding == Rounding::from_1_75) return static_cast<E8m0>(rule_.infinity_byte);
     return static_cast<E8m0>(smaller(larger(field - headroom_, rule_.least_byte), 254));
   }
 
   // What the block's elements are multiplied by: the reciprocal of its scale, or NaN.
   constexpr float multiplier(E8m0 scale, float amax) const {
-    if (scale == E8m0::nan || amax != amax) return float_of(spec(Format::f32).nan_code());
+    if (scale == E8m0::nan || spreads_nan(amax)) return float_of(spec(Format::f32).nan_code());
     if (scale == E8m0::least && rule_.least_scale_zeroes) return 0;
     return scale_value(static_cast<E8m0>(254 - static_cast<int>(scale)), ScaleDecode::ocp);
   }
 
   // The code of an element that has been divided by its scale.
-  constexpr uint32_t code(float scaled) const { return from_float(format_, scaled, overflow_); }
+  constexpr uint32_t code(float scaled) const {
+    const uint32_t nearest = from_float(format_, scaled, overflow_);
+    return drops_minus_zero() && nearest == spec(format_).sign_bit() ? 0 : nearest;
+  }
+
+  constexpr bool drops_minus_zero() const { return rule_.e2m1_plain_zero && format_ == Format::e2m1; }
 
  private:
   using Basis = ScaleRuleSpec::Basis;
@@ -160,6 +210,10 @@ class Quantizer {
   static constexpr float kLeastNormal = 0x1p-126F;
   static constexpr uint32_t kInfinity = 0x7F800000;
   static constexpr uint32_t kLeastScale = 0x00400000;  // 2^-127
+
+  constexpr bool spreads_nan(float amax) const {
+    return amax != amax && rule_.nan == ScaleRuleSpec::Nan::spreads;
+  }
 
   // Added to an f32's bits, this carries into the exponent just when the rounding goes up.
   static constexpr uint32_t carry(Rounding rounding, int mantissa_bits) {

@@ -23,11 +23,11 @@ struct Quantize {
     const int64_t at = int64_t{wave::block_index()} * kElementsPerBlock + wave::thread_index() * kPiece;
     const Words<4> pairs = at < args.count ? load<Words<4>>(args.in + 2 * at) : Words<4>{};
     float values[kPiece];
-    int amax_bits = 0;  // Magnitudes order as their bits do, with NaN on top.
+    int amax_bits = 0;
     MXREF_UNROLL
     for (int i = 0; i < kPiece; ++i) {
       values[i] = float_of(pairs[i / 2] >> (i % 2 * 16) << 16);
-      amax_bits = larger(amax_bits, static_cast<int>(bits_of(values[i]) & 0x7FFFFFFF));
+      amax_bits = larger(amax_bits, static_cast<int>(args.quantizer.magnitude_bits(bits_of(values[i]))));
     }
     MXREF_UNROLL
     for (int mask = 1; mask < kMxBlock / kPiece; mask *= 2) {
@@ -41,6 +41,7 @@ struct Quantize {
     MXREF_UNROLL
     for (int word = 0; word < 2; ++word) {
       Floats<4> scaled;
+      uint32_t nan_bytes = 0;
       MXREF_UNROLL
       for (int i = 0; i < 4; ++i) {
         const float value = values[4 * word + i] * multiplier;
@@ -48,8 +49,10 @@ struct Quantize {
         constexpr float kLargest = Quantizer::kLargestE4m3;
         const float raised = value < -kLargest ? -kLargest : value;
         scaled[i] = value > kLargest ? kLargest : raised;
+        nan_bytes |= value == value ? 0 : 0xFFU << (8 * i);
       }
-      codes[word] = multiplier == multiplier ? wave::e4m3_from_f32(scaled) : 0x7F7F7F7F;
+      // Every NaN gets the positive code, whichever sign the convert gives it.
+      codes[word] = (wave::e4m3_from_f32(scaled) & ~nan_bytes) | (0x7F7F7F7F & nan_bytes);
     }
     store(args.out + at, codes);
     if (at % kMxBlock == 0) args.scales[at / kMxBlock] = scale;

@@ -21,8 +21,8 @@ inline constexpr auto kE4m3Values = [] {
 void dequantize_piece(const MatrixView& matrix, const Piece& piece, ScaleDecode how, Format out_format,
                       uint8_t* out);
 
-// The largest magnitude in the piece; NaN if it holds one.
-float amax_of_piece(const MatrixView& values, const Piece& piece);
+// The largest magnitude in the piece; NaN if it holds one, unless those are ignored.
+float amax_of_piece(const MatrixView& values, const Piece& piece, bool ignore_nans);
 
 // Where one matrix is quantized to. `codes` and `scales` are the whole matrices.
 struct QuantizedMatrix {

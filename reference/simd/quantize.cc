@@ -1,5 +1,6 @@
 // The twin of Quantizer::code. Scales come from the scalar definition itself, but for the twin
 // store_e4m3_scales.
+#include <cmath>
 #include <cstring>
 #include <utility>
 
@@ -77,6 +78,18 @@ MXREF_INLINE float amax_of(const MatrixView& values, const Piece& piece, const D
   return most.value(decoder);
 }
 
+// The largest magnitude but for NaNs. These are rare, so it is only called where amax_of has met one.
+HWY_NOINLINE float amax_of_numbers(const MatrixView values, const Piece piece) {
+  float most = 0;
+  for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
+    for (int64_t k = piece.first_col; k < piece.end_col; ++k) {
+      const float magnitude = std::abs(to_float(values.format.element, values.code(row, k)));
+      if (magnitude > most) most = magnitude;
+    }
+  }
+  return most;
+}
+
 // kTwoLevels is for e4m3 scales, whose tiles may be half a block wide.
 template <int kIn, int kOut, bool kTwoLevels = false>
 class TileQuantizer {
@@ -101,14 +114,17 @@ class TileQuantizer {
         const Piece batch = {0, row, end_row, col, std::min(piece.end_col, col + kBatch * tile.cols)};
         alignas(64) float factors[kBatch];
         int count = 0;
-        for (int64_t k = col; k < batch.end_col; k += tile.cols) factors[count++] = self.amax(batch, k);
+        bool hidden_nan = false;
+        for (int64_t k = col; k < batch.end_col; k += tile.cols)
+          factors[count++] = self.amax(batch, k, hidden_nan);
         if constexpr (kTwoLevels) {
           self.store_e4m3_scales(factors, count, index);
         } else {
           for (int i = 0; i < count; ++i) factors[i] = self.store_scale(factors[i], index + i);
         }
         index += count;
-        for (int64_t r = row; r < end_row; ++r) self.encode_row(batch, r, factors);
+        for (int64_t r = row; r < end_row; ++r)
+          self.encode_row(batch, r, factors, self.narrows_ && !hidden_nan);
       }
     }
   }
@@ -116,10 +132,18 @@ class TileQuantizer {
  private:
   static constexpr int kStep = kTwoLevels ? kSimdStep / 2 : kSimdStep;
 
-  MXREF_INLINE float amax(const Piece& batch, int64_t col) const {
-    if (HWY_UNLIKELY(out_.shared_amax.has_value())) return *out_.shared_amax;
+  // Sets `hidden_nan` if the tile may hold a NaN that the result does not show. The narrower cannot take one.
+  MXREF_INLINE float amax(const Piece& batch, int64_t col, bool& hidden_nan) const {
+    if (HWY_UNLIKELY(out_.shared_amax.has_value())) {
+      hidden_nan = quantizer_.rule().ignores_nans();
+      return *out_.shared_amax;
+    }
     const int64_t end_col = std::min(batch.end_col, col + values_.format.tile.cols);
-    return amax_of<kIn, kStep>(values_, {0, batch.first_row, batch.end_row, col, end_col}, decoder_);
+    const Piece tile = {0, batch.first_row, batch.end_row, col, end_col};
+    const float most = amax_of<kIn, kStep>(values_, tile, decoder_);
+    if (HWY_LIKELY(!std::isnan(most)) || !quantizer_.rule().ignores_nans()) return most;
+    hidden_nan = true;
+    return amax_of_numbers(values_, tile);
   }
 
   // Gives what the elements are multiplied by, or divided by under a rule that divides.
@@ -137,7 +161,7 @@ class TileQuantizer {
       reinterpret_cast<uint16_t*>(out_.scales)[index] = code;
       scale = to_float(float_format(quantizer_.scale_format()), code);
     }
-    return quantizer_.rule().divides() ? scale : 1 / scale;
+    return quantizer_.rule().divides ? scale : 1 / scale;
   }
 
   // Quantizer::e4m3_scale_code for a batch of tiles. Turns their maxima into what their elements are divided
@@ -159,9 +183,9 @@ class TileQuantizer {
     std::memcpy(out_.scales + index, codes, count);
   }
 
-  MXREF_INLINE void encode_step(const uint8_t* from, float factor, uint8_t* to) const {
+  MXREF_INLINE void encode_step(const uint8_t* from, float factor, bool narrows, uint8_t* to) const {
     const int scale = 254 - static_cast<int>(bits_of(factor) >> 23);
-    if (!kTwoLevels && HWY_LIKELY(narrows_ && scale >= Bf16Narrower::kLeastScale && scale < 254)) {
+    if (!kTwoLevels && HWY_LIKELY(narrows && scale >= Bf16Narrower::kLeastScale && scale < 254)) {
       MXREF_UNROLL(2)
       for (int i = 0; i < kSimdStep; i += kShortLanes) {
         store_short_codes<kOut>(
@@ -173,13 +197,12 @@ class TileQuantizer {
     MXREF_UNROLL(2)
     for (int i = 0; i < kStep; i += kLanes) {
       const VF32 x = decoder_.decode<kIn>(load_codes<kIn>(from + i * kIn / 8));
-      const VF32 scaled =
-          quantizer_.rule().divides() ? hn::Div(x, floats(factor)) : hn::Mul(x, floats(factor));
+      const VF32 scaled = quantizer_.rule().divides ? hn::Div(x, floats(factor)) : hn::Mul(x, floats(factor));
       store_codes<kOut>(encoder_.encode<kOut>(scaled), to + i * kOut / 8);
     }
   }
 
-  MXREF_INLINE void encode_row(const Piece& batch, int64_t row, const float* factor) const {
+  MXREF_INLINE void encode_row(const Piece& batch, int64_t row, const float* factor, bool narrows) const {
     uint8_t* to = out_.codes + row * values_.cols * kOut / 8;
     const int64_t width = values_.format.tile.cols;
     int64_t tile_end = batch.first_col + width;
@@ -187,7 +210,7 @@ class TileQuantizer {
                               [&](const uint8_t* step, int64_t k) HWY_ATTR {
                                 uint8_t last[kSimdStep * kOut / 8];
                                 const bool whole = k + kStep <= batch.end_col;
-                                encode_step(step, *factor, whole ? to + k * kOut / 8 : last);
+                                encode_step(step, *factor, narrows, whole ? to + k * kOut / 8 : last);
                                 if (!whole)
                                   std::memcpy(to + k * kOut / 8, last, (batch.end_col - k) * kOut / 8);
                                 if (k + kStep == tile_end) {
@@ -238,12 +261,27 @@ MXREF_FLATTEN void quantize_as(const MatrixView& values, const Piece& piece, con
   general.run({0, 0, 1, k, end});
 }
 
+// Turns -0 into 0 in a piece of e2m1 pairs.
+void drop_minus_zeros(uint8_t* codes, int64_t cols, const Piece piece) {
+  for (int64_t row = piece.first_row; row < piece.end_row; ++row) {
+    uint8_t* const pairs = codes + row * cols / 2;
+    const int64_t end = piece.end_col / 2;
+#pragma omp simd
+    for (int64_t i = piece.first_col / 2; i < end; ++i) {
+      // Adding 7 to a nibble's three bits of magnitude carries into its sign bit unless they are all 0.
+      const uint8_t magnitudes = pairs[i] & 0x77;
+      pairs[i] &= (magnitudes + 0x77) | 0x77;
+    }
+  }
+}
+
 }  // namespace
 
-MXREF_FLATTEN float amax_of_piece(const MatrixView& values, const Piece& piece) {
+MXREF_FLATTEN float amax_of_piece(const MatrixView& values, const Piece& piece, bool ignore_nans) {
   const Decoder decoder(values.format.element);
-  if (values.format.element == Format::f32) return amax_of<32, kSimdStep>(values, piece, decoder);
-  return amax_of<16, kSimdStep>(values, piece, decoder);
+  const float most = values.format.element == Format::f32 ? amax_of<32, kSimdStep>(values, piece, decoder)
+                                                          : amax_of<16, kSimdStep>(values, piece, decoder);
+  return ignore_nans && std::isnan(most) ? amax_of_numbers(values, piece) : most;
 }
 
 void quantize_piece(const MatrixView& values, const Piece& piece, const Quantizer& quantizer,
@@ -252,6 +290,7 @@ void quantize_piece(const MatrixView& values, const Piece& piece, const Quantize
   const auto from_f32 = nibbles ? quantize_as<32, 4> : quantize_as<32, 8>;
   const auto from_16_bits = nibbles ? quantize_as<16, 4> : quantize_as<16, 8>;
   (values.format.element == Format::f32 ? from_f32 : from_16_bits)(values, piece, quantizer, out);
+  if (quantizer.drops_minus_zero()) drop_minus_zeros(out.codes, values.cols, piece);
 }
 
 }  // namespace mxref::HWY_NAMESPACE
@@ -262,8 +301,8 @@ namespace mxref {
 HWY_EXPORT(amax_of_piece);
 HWY_EXPORT(quantize_piece);
 
-float simd::amax_of_piece(const MatrixView& values, const Piece& piece) {
-  return HWY_DYNAMIC_DISPATCH(amax_of_piece)(values, piece);
+float simd::amax_of_piece(const MatrixView& values, const Piece& piece, bool ignore_nans) {
+  return HWY_DYNAMIC_DISPATCH(amax_of_piece)(values, piece, ignore_nans);
 }
 
 void simd::quantize_piece(const MatrixView& values, const Piece& piece, const Quantizer& quantizer,

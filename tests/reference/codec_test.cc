@@ -66,8 +66,9 @@ void check_quantize_against_definition(const Tensor& tensor, const QuantizeOptio
       }
     };
     std::vector<float> amax(m.scale_rows() * m.scale_cols());
-    each(
-        [&](int64_t tile, float x) { amax[tile] = std::isnan(x) ? NAN : std::max(amax[tile], std::abs(x)); });
+    each([&](int64_t tile, float x) {
+      amax[tile] = float_of(std::max(bits_of(amax[tile]), quantizer.magnitude_bits(bits_of(x))));
+    });
     for (const float a : amax) {
       f32_scales.push_back(quantizer.f32_scale(a));
       scales.push_back(quantizer.scale(a));
@@ -76,7 +77,7 @@ void check_quantize_against_definition(const Tensor& tensor, const QuantizeOptio
       const float a = amax[tile];
       const float factor = quantizer.rule().gives_f32() ? 1 / quantizer.f32_scale(a)
                                                         : quantizer.multiplier(quantizer.scale(a), a);
-      codes.push_back(quantizer.code(quantizer.rule().divides() ? x / quantizer.f32_scale(a) : x * factor));
+      codes.push_back(quantizer.code(quantizer.rule().divides ? x / quantizer.f32_scale(a) : x * factor));
     });
   }
   const Tensor expected = pack_codes(options.format.element, tensor.shape(), codes);
@@ -267,7 +268,13 @@ TEST_CASE("the scale rules at their edges") {
   CHECK(scale_byte(rceil, INFINITY) == 255);
   CHECK(scale_byte(rceil, NAN) == 255);
   CHECK(scale_byte(vllm, INFINITY) == 254);
-  CHECK(scale_byte(vllm, NAN) == 0);
+  CHECK(scale_byte(vllm_torch, NAN) == 0);
+  CHECK(scale_byte(deepgemm, NAN) == 254);
+  CHECK(scale_byte(aiter_triton, INFINITY) == 254);
+  CHECK(scale_byte(aiter_triton, 0x1.Cp127F) == 254);
+  CHECK(scale_byte(aiter_triton, 0x1.BFFFFEp127F) == 246);
+  CHECK(Quantizer(Format::e4m3fnuz, vllm_f32).f32_scale(336) == 1.5F);
+  CHECK(Quantizer(Format::e4m3fnuz, plain_f32).f32_scale(360) == 1.5F);
   CHECK(Quantizer(Format::e4m3, vllm_f32).f32_scale(336) == 0.75F);
 
   // vLLM's rule goes through an f32 logarithm, which cannot see a few units above a power of two.
@@ -280,6 +287,41 @@ TEST_CASE("the scale rules at their edges") {
     }
   }
   CHECK(wrong == 0);
+}
+
+TEST_CASE("a NaN among ones does to its tile what it does in each library") {
+  using enum ScaleRule;
+  struct Row {
+    ScaleRule rule;
+    float scale;
+    uint8_t code_of_one;
+  };
+  const Row row =
+      GENERATE(Row{vllm, 0x1p-8F, 0x78}, Row{aiter_triton, 0x1p-8F, 0x78}, Row{aiter_hip, 0x1p-8F, 0x78},
+               Row{flashinfer, 0x1p-8F, 0x78}, Row{deepgemm, 0x1p127F, 0}, Row{vllm_torch, 0x1p-127F, 0x7F},
+               Row{vllm_f32, 1.0F / 448, 0x7E}, Row{vllm_triton_f32, 1.0F / 448, 0x7E},
+               Row{aiter_f32, 1.0F / 448, 0x7E}, Row{rceil, NAN, 0x7F}, Row{plain_f32, NAN, 0x7F});
+  INFO(name(row.rule));
+  std::vector<float> values(512, 1);
+  values[5] = -NAN;
+  std::vector<uint8_t> expected(kMxBlock, row.code_of_one);
+  expected[5] = 0x7F;
+  for (const Tile tile : {Tile(), kRowTile, kTensorTile}) {
+    if (tile != Tile() && !spec(row.rule).gives_f32()) continue;
+    const ScaledTensor made =
+        quantize(Tensor::of(DType::f32, {1, 512}, values), {.tile = tile, .rule = row.rule});
+    CHECK(same_value(made.matrix().scale_at(0, ScaleDecode::ocp), row.scale));
+    CHECK(std::ranges::equal(made.codes().view().first(kMxBlock), expected));
+  }
+}
+
+TEST_CASE("DeepGEMM's e2m1 has no -0") {
+  const Tensor values = Tensor::of<float>(DType::f32, {1, 4}, {-0.1F, -6, -0.5F, -0.0F});
+  const auto pairs = [&](ScaleRule rule) {
+    return quantize(values, {.format = Format::e2m1, .rule = rule}).codes();
+  };
+  CHECK(pairs(ScaleRule::deepgemm) == Tensor::of<uint8_t>(DType::e2m1x2, {1, 2}, {0xF0, 0x09}));
+  CHECK(pairs(ScaleRule::rceil) == Tensor::of<uint8_t>(DType::e2m1x2, {1, 2}, {0xF8, 0x89}));
 }
 
 TEST_CASE("quantize equals its definition for every format, rule and ragged tile") {
@@ -350,7 +392,7 @@ TEST_CASE("the conversion to FNUZ keeps every finite value") {
   }
   CHECK(pairs.codes().view()[0x80] == 0x80);
   CHECK(to_fnuz(all_pairs(Format::e4m3, {253, 254, 255})).scales() ==
-        Tensor::of<uint8_t>(DType::e8m0, {3, 1}, {254, 254, 254}));
+        Tensor::of<uint8_t>(DType::e8m0, {3, 1}, {254, 255, 255}));
 }
 
 }  // namespace
