@@ -1,4 +1,4 @@
-// Which scale rule, tie rule and overflow policy made a quantizer's codes and scales.
+// What a quantizer did to make its codes and scales, and whether that is right.
 #pragma once
 
 #include <string>
@@ -11,6 +11,28 @@
 #include "verify/provenance.h"
 
 namespace mxref::verify {
+
+// docs/quantizers.md describes each kind. Those that `diff` has too are spelt as there.
+enum class QuantizerFaultKind : uint8_t {
+  scale_rule,
+  payload_scale,
+  tie_rule,
+  overflow_policy,
+  underflow,
+  scale_transposed,
+  scale_layout,
+  scale_stride,
+  scale_block,
+  scale_bias,
+  unwritten_output,
+  unrounded_input,
+};
+Names<QuantizerFaultKind> names_of(QuantizerFaultKind);
+
+struct QuantizerFault {
+  QuantizerFaultKind kind = QuantizerFaultKind::scale_rule;
+  std::string detail;
+};
 
 // One choice that a quantizer makes, and what the data shows of it.
 struct QuantizerTrait {
@@ -36,21 +58,28 @@ struct Misfits {
 };
 
 struct QuantizerReport {
-  bool passes = false;  // Every trait has a behaviour that fits and is not faulty.
+  bool passes = false;  // Every scale and code is accounted for, and there are no `faults`.
   Shape shape;
   Format format = Format::e4m3;
   Tile tile;
+  // Where scales were stored wrongly, these are of the scales that the codes were made for.
   std::vector<QuantizerTrait> traits;
   Misfits scales;
   Misfits codes;  // Judged under the scales that came with them, except in tiles that hold NaN or Inf.
   Provenance provenance;
+  bool exact = true;  // False if a trait fits only within a bound.
+  std::vector<QuantizerFault> faults;
+  std::vector<QuantizerFault> allowed;  // Faults of the kinds that the options allow.
+
+  bool is_unexplained() const { return scales.count > 0 || codes.count > 0; }
 };
 
-// Where one is given, it is the only one that passes.
 struct QuantizerOptions {
   MXREF_REQUEST;
   MXREF_OPTION(std::optional<ScaleRule>, rule, {}, "Pass only this scale rule:");
   MXREF_OPTION(std::optional<Overflow>, overflow, {}, "Pass only this policy:");
+  MXREF_OPTION(std::vector<QuantizerFaultKind>, allow, {},
+               "Pass an output that faults of these kinds explain:");
 };
 
 // `mxref diff-quantize`
@@ -63,7 +92,7 @@ struct QuantizerRequest {
                 "How the quantizer's output is stored, where its metadata does not say");
 };
 
-// `input` is f32, bf16 or f16. The scales are e8m0 or f32.
+// `input` is f32, bf16 or f16. The scales are e8m0, f32, bf16 or f16.
 QuantizerReport diff_quantizer(const Tensor& input, const ScaledTensor& quantized,
                                const QuantizerOptions& options = {});
 
