@@ -137,7 +137,7 @@ def test_random_index_maps(tmp_path, seed, e8m0):
     job = draw(rng, tmp_path, e8m0, (64, 32), "e4m3")
     inner = rng.permutation([1, 2, 3, 5, 6])
     swizzled = job.judge_stored(lambda s: in_blocks(s, ((2, 2, 4), (2, 2)), (0, 4, *inner)))
-    assert_named(swizzled, "scale-layout", "blocks of 16x4")
+    assert_named(swizzled, "scale-layout", "row-major blocks of")
     assert_named(job.judge_stored(lambda s: s[rng.permutation(64)]), "scale-layout", "rows")
     assert_named(job.judge_stored(lambda s: s[:, rng.integers(0, 32, 32)]), "scale-layout", "columns")
     job.x = (job.x.astype(F32) * job.spread(2.0 ** rng.integers(-6, 1, (64, 32)))).astype(F32)

@@ -138,13 +138,12 @@ constexpr uint32_t kLeastScaleKey = 1 << 16;
 
 Observations observe(const Tiles& tiles, const Scales& scales, const Mask& skipped, Cast::Scaling scaling) {
   Observations by_key(2 * kLeastScaleKey);
-  const bool skips = !skipped.empty();
+
   tiles.for_each_run([&, largest = tiles.largest()](int64_t tile, int64_t begin, int64_t end) {
-    if (!std::isfinite(tiles.amax[tile])) return;
+    if (!std::isfinite(tiles.amax[tile]) || (!skipped.empty() && skipped[tile])) return;
     const Scaler scaler = scaler_of(scaling, scales[tile], tiles.amax[tile], largest);
     const uint32_t tile_key = std::abs(scales[tile]) <= kLeastScale ? kLeastScaleKey : 0;
     for (int64_t i = begin; i < end; ++i) {
-      if (skips && skipped[i]) continue;
       float scaled = scaler.divides ? tiles.value(i) / scaler.by : tiles.value(i) * scaler.by;
       if (scaling == Cast::narrow_quotient) scaled = rounded_to(tiles.input_format, scaled);
       const uint32_t bits = bits_of(scaled);

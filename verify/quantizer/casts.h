@@ -13,7 +13,7 @@ struct CastFinding {
 };
 
 // The known casts that give the codes under `scales`. With `asked`, only that overflow policy is sound.
-// The elements of `skipped`, if it is not empty, and tiles that hold NaN or Inf are not judged.
+// The tiles of `skipped`, if it is not empty, and those that hold NaN or Inf are not judged.
 CastFinding judge_codes(const Tiles& tiles, const Scales& scales, std::optional<Overflow> asked,
                         const Mask& skipped = {});
 

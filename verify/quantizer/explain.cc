@@ -59,7 +59,7 @@ class Explainer {
     bool is_inexact = false;
     for (size_t tile = 0; tile < scales.size(); ++tile)
       is_inexact = is_inexact || (is_ordinary(tiles_.amax[tile]) && !is_power_of_two(scales[tile]));
-    // The skipped codes are the ones that are out of reach.
+    // Where tiles are skipped, the others are known to be within reach.
     if (is_inexact && (any_of(skipped) || reach().admits(scales))) {
       cast.finding = codes_within_bound("divided by the stored scale, within the error of f32 division");
       cast.uses_scales = true;
@@ -139,38 +139,40 @@ class Explainer {
       likely.push_back(tiles_.stored);
       if (auto scales = stored_times_factor()) likely.push_back(std::move(*scales));
     }
-    constexpr size_t kTried = 4;
-    for (size_t i = 0; i < std::min(kTried, candidates.size()); ++i)
-      likely.push_back(std::move(candidates[i].scales));
+    // Codes that go with the stored scales say nothing of the rule, so then each is tried.
+    const size_t tried = cast_.uses_scales ? candidates.size() : std::min<size_t>(4, candidates.size());
+    for (size_t i = 0; i < tried; ++i) likely.push_back(std::move(candidates[i].scales));
     return likely;
   }
 
   // Why the stored scales of the tiles `wrong` are not `used`.
-  std::optional<QuantizerFault> storing_fault(const Scales& used, const Mask& wrong,
-                                              const Mask& wrong_codes) const {
+  std::optional<QuantizerFault> storing_fault(const Scales& used, const Mask& wrong, const Mask& lost) const {
     if (auto fault = unwritten_scales(tiles_, used, wrong)) return fault;
     if (auto fault = offset_scales(tiles_, used, wrong)) return fault;
     if (auto fault = misplaced_scales(tiles_, used, wrong)) return fault;
-    return scales_of_old_memory(tiles_, used, wrong, wrong_codes);
+    return scales_of_old_memory(tiles_, used, wrong, lost);
   }
 
   // The account in which `used` are the scales that the quantizer picked.
   std::optional<Account> with_codes_made_for(const Scales& used) {
-    Mask wrong(used.size());
-    for (size_t tile = 0; tile < used.size(); ++tile) {
+    Mask wrong(used.size());  // Tiles whose stored scale is another.
+    Mask lost(used.size());   // Tiles with codes that are out of reach.
+    for (int64_t tile = 0; tile < tiles_.grid.size(); ++tile) {
+      lost[tile] = !reach().admits(tile, used[tile]);
       const float stored = tiles_.stored[tile];
       wrong[tile] = is_ordinary(tiles_.amax[tile]) ? !is_near(stored, used[tile])
                                                    : tiles_.amax[tile] == 0 && !std::isfinite(stored);
     }
 
-    const Mask wrong_codes = reach().wrong_codes(used);
     std::optional<QuantizerFault> lost_codes;
-    if (any_of(wrong_codes)) lost_codes = unwritten_codes(tiles_, wrong_codes);
-    if (any_of(wrong_codes) && !lost_codes) return with_scales_read_back(used, wrong);
+    if (any_of(lost)) {
+      lost_codes = unwritten_codes(tiles_, reach().wrong_codes(used));
+      if (!lost_codes) return with_scales_read_back(used, wrong);
+    }
 
     Account account;
     if (any_of(wrong)) {
-      std::optional<QuantizerFault> fault = storing_fault(used, wrong, wrong_codes);
+      std::optional<QuantizerFault> fault = storing_fault(used, wrong, lost);
       if (!fault && rule_.fits() && !lost_codes) fault = two_rules_fault(used);
       if (!fault) return std::nullopt;
       account.faults.push_back(*fault);
@@ -180,7 +182,7 @@ class Explainer {
 
     // Where the stored scales follow a sound rule, the slip lies in what the codes were made for.
     account.scales = rule_.is_sound() ? rule_ : judge_rule(used);
-    account.codes = judge_cast(used, wrong_codes).finding;
+    account.codes = judge_cast(used, lost).finding;
     if (!account.scales.fits() || !account.codes.fits()) return std::nullopt;
     return account;
   }

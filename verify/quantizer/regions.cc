@@ -184,11 +184,7 @@ std::optional<QuantizerFault> unwritten_scales(const Tiles& tiles, const Scales&
 }
 
 std::optional<QuantizerFault> scales_of_old_memory(const Tiles& tiles, const Scales& used, const Mask& wrong,
-                                                   const Mask& wrong_codes) {
-  Mask lost(wrong.size());
-  tiles.for_each_run([&](int64_t tile, int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end && !lost[tile]; ++i) lost[tile] = wrong_codes[i];
-  });
+                                                   const Mask& lost) {
   constexpr Range kPlausible = {0x1p-8, 0x1p8};
   bool all_lost = true;
   int64_t far = 0;

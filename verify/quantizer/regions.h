@@ -14,10 +14,10 @@ std::optional<QuantizerFault> unwritten_codes(const Tiles& tiles, const Mask& wr
 // A region of scales that holds one value where `used` should be.
 std::optional<QuantizerFault> unwritten_scales(const Tiles& tiles, const Scales& used, const Mask& wrong);
 
-// A region that ends the scales and holds old memory. Its values are far from `used`, or else each has some
-// of `wrong_codes`, which were not written either.
+// A region of scales that holds old memory: it ends the grid and its values are far from `used`, or all its
+// tiles are among the `lost`, whose codes were not written either.
 std::optional<QuantizerFault> scales_of_old_memory(const Tiles& tiles, const Scales& used, const Mask& wrong,
-                                                   const Mask& wrong_codes);
+                                                   const Mask& lost);
 
 // A region whose stored scales are one factor times `used`, or its reciprocals.
 std::optional<QuantizerFault> offset_scales(const Tiles& tiles, const Scales& used, const Mask& wrong);

@@ -1,5 +1,7 @@
 #include "verify/quantizer/rules.h"
 
+#include <fmt/ranges.h>
+
 #include <functional>
 #include <set>
 #include <utility>
@@ -219,14 +221,15 @@ Finding finding_of(const Tiles& tiles, const Scales& scales, const Fitting& fitt
                    std::optional<ScaleRule> asked) {
   Finding finding{.exact = fitting.fit != Fit::within_slack};
   finding.add_trait(Kind::scale_rule, fitting.behaviours, !fitting.is_all);
-  if (!asked || spec(*asked).gives_f32()) return finding;
+  if (finding.faults.empty()) return finding;
+  // Rules that agree on this data are one fault.
+  std::string detail = fmt::to_string(fmt::join(finding.traits.front().fitting, " | "));
   bool powers = true;
   for (size_t tile = 0; tile < scales.size(); ++tile)
     powers = powers && (!is_ordinary(tiles.amax[tile]) || is_power_of_two(scales[tile]));
-  for (QuantizerFault& fault : finding.faults) {
-    if (!powers)
-      fault.detail += fmt::format(": the scales are not powers of two, as those of {} are", name(*asked));
-  }
+  if (!powers && asked && !spec(*asked).gives_f32())
+    detail += fmt::format("; the scales are not powers of two, which those of {} are", name(*asked));
+  finding.faults = {{Kind::scale_rule, detail}};
   return finding;
 }
 
@@ -292,16 +295,14 @@ std::optional<Finding> solve_rule(const Tiles& tiles, const Scales& scales, std:
     constexpr int64_t kTiles = 4;
     const int64_t judged = std::ranges::count_if(amax, is_ordinary);
     if (judged < kTiles || 2 * judged < std::ranges::count_if(tiles.amax, is_ordinary)) continue;
-    const Fitting fitting = best_fitting(tiles, Evidence(tiles, amax, scales, seen), std::nullopt, seen);
+    const Evidence evidence(tiles, amax, scales, seen);
+    Fitting fitting = best_fitting(tiles, evidence, std::nullopt, seen);
     if (!fitting.has_sound()) continue;
-    // Which rule it is does not matter until the maximum is right, unless another was asked for.
-    Finding finding = finding_of(
-        tiles, scales,
-        asked ? best_fitting(tiles, Evidence(tiles, amax, scales, seen), asked, seen) : fitting, asked);
-    finding.faults.insert(finding.faults.begin(), other.fault);
     if (other.fault.kind == Kind::scale_rule)
-      finding.traits.front() = {
-          .kind = finding.traits.front().kind, .fitting = {other.fault.detail}, .faulty = true};
+      return finding_of(tiles, scales, {{{other.fault.detail}}, fitting.fit}, asked);
+    if (asked) fitting = best_fitting(tiles, evidence, asked, seen);
+    Finding finding = finding_of(tiles, scales, fitting, asked);
+    finding.faults.push_back(other.fault);
     return finding;
   }
   return std::nullopt;
