@@ -127,6 +127,7 @@ MISPLACED = {
 def test_misplaced_scales(tmp_path, seed, e8m0, case):
     store, kind, words = MISPLACED[case]
     job = draw(np.random.default_rng([seed, len(case)]), tmp_path, e8m0)
+    job.x[0, :32] *= 4  # Or else the first row might be one value, and its copies look unwritten.
     assert_named(job.judge_stored(store), kind, words)
 
 
@@ -137,7 +138,8 @@ def test_random_index_maps(tmp_path, seed, e8m0):
     job = draw(rng, tmp_path, e8m0, (64, 32), "e4m3")
     inner = rng.permutation([1, 2, 3, 5, 6])
     swizzled = job.judge_stored(lambda s: in_blocks(s, ((2, 2, 4), (2, 2)), (0, 4, *inner)))
-    assert_named(swizzled, "scale-layout", "row-major blocks of")
+    # Where nearly all scales are equal, only the kind is certain.
+    assert_named(swizzled, "scale-layout", "" if e8m0 else "row-major blocks of")
     assert_named(job.judge_stored(lambda s: s[rng.permutation(64)]), "scale-layout", "rows")
     assert_named(job.judge_stored(lambda s: s[:, rng.integers(0, 32, 32)]), "scale-layout", "columns")
     job.x = (job.x.astype(F32) * job.spread(2.0 ** rng.integers(-6, 1, (64, 32)))).astype(F32)
@@ -318,3 +320,43 @@ def test_only_notes_that_can_matter(tmp_path, e8m0, fmt):
     job.x = np.abs(job.x)
     notes = str(job.judge_stored(lambda s: s)["traits"])
     assert ("byte 0" in notes, "fnuz" in notes) == (e8m0, "fnuz" in fmt)
+
+
+def test_a_zero_point_of_zero_may_be_added(tmp_path):
+    job = draw(np.random.default_rng(0), tmp_path, False, fmt="e4m3", dtype=F32)
+    job.x[0, :2] = -0.0, -1e-20
+    codes = encode(job.x / job.spread(job.scales()) + F32(0), "e4m3")
+    assert list(codes[0, :2]) == [0, 0x80]
+    assert job.judge(codes, job.scales())["verdict"] == "identical"
+
+
+@each_scale_type
+def test_tall_tiles_and_batches(tmp_path, e8m0):
+    rng = np.random.default_rng(0)
+    x = (
+        rng.standard_normal((250, 300))
+        * 2 ** rng.uniform(-9, 9, (8, 10)).repeat(32, 0).repeat(32, 1)[:250, :300]
+    )
+    job = Job(x.astype(F32), "e4m3", (32, 32), e8m0, tmp_path)
+    assert_named(job.judge_stored(MISPLACED["transposed"][0]), "scale-transposed")
+
+    job = draw(rng, tmp_path, e8m0, (48, 12), "e4m3")
+    scales = job.scales()
+    codes = job.codes(scales).reshape(3, 16, -1)
+    job.x = job.x.reshape(3, 16, -1)
+    each_turned = scales.reshape(3, 16, 12).transpose(0, 2, 1).reshape(3, 16, 12)
+    assert_named(job.judge(codes, each_turned), "scale-transposed")
+
+
+@each_scale_type
+def test_libraries_may_differ_on_nans(tmp_path, e8m0):
+    job = draw(np.random.default_rng(0), tmp_path, e8m0, fmt="e4m3", dtype=F32)
+    job.x[1, 1] = 0
+    scales = job.scales()
+    job.x[1, 1] = np.nan
+    codes = job.codes(scales)
+    library = ("--rule", "vllm" if e8m0 else "vllm-f32")
+    assert job.judge(codes, scales, *library)["verdict"] == "identical"
+    scales[1, 0] = np.nan
+    assert job.judge(codes, scales)["verdict"] == "identical"
+    assert_named(job.judge(codes, scales, *library), "scale-rule")

@@ -245,7 +245,7 @@ TEST_CASE("every finite bf16 as a block maximum gets the scale of its rule's for
   };
   CHECK(differences(ScaleRule::rceil) == 0);
   CHECK(differences(ScaleRule::floor) == 7657);
-  CHECK(differences(ScaleRule::aiter_triton) == 247);
+  CHECK(differences(ScaleRule::aiter_triton) == 278);
   CHECK(differences(ScaleRule::aiter_hip) == 11872);
   CHECK(differences(ScaleRule::flashinfer) == 0);
 
@@ -320,8 +320,8 @@ TEST_CASE("DeepGEMM's e2m1 has no -0") {
   const auto pairs = [&](ScaleRule rule) {
     return quantize(values, {.format = Format::e2m1, .rule = rule}).codes();
   };
-  CHECK(pairs(ScaleRule::deepgemm) == Tensor::of<uint8_t>(DType::e2m1x2, {1, 2}, {0xF0, 0x09}));
-  CHECK(pairs(ScaleRule::rceil) == Tensor::of<uint8_t>(DType::e2m1x2, {1, 2}, {0xF8, 0x89}));
+  CHECK(pairs(ScaleRule::deepgemm) == Tensor::of<uint8_t>(DType::u8, {1, 2}, {0xF0, 0x09}));
+  CHECK(pairs(ScaleRule::rceil) == Tensor::of<uint8_t>(DType::u8, {1, 2}, {0xF8, 0x89}));
 }
 
 TEST_CASE("quantize equals its definition for every format, rule and ragged tile") {

@@ -27,6 +27,7 @@ struct Cast {
   enum Bottom : uint8_t {
     signed_zero,
     plain_zero,
+    zero_added,
     least_scale_zeroes,
     least_scale_flushed,
     sign_bit,
@@ -54,6 +55,7 @@ struct Cast {
     if (top == top_binade && exponent >= f.max_exponent()) size = INFINITY;
     if (bottom == no_subnormals && size < std::ldexp(1, f.min_exponent())) size = 0;
     if (size == 0 && bottom == plain_zero) return 0;
+    if (scaled == 0 && bottom == zero_added) return 0;  // As when a zero point of 0 is added.
     if (size == 0 && bottom == sign_bit && std::signbit(scaled)) return f.sign_bit();
     return from_float(format, std::copysign(static_cast<float>(size), scaled), overflow);
   }
@@ -94,6 +96,7 @@ std::array<Behaviours, 4> possible_behaviours(const Tiles& tiles, const Scales& 
 
   Behaviours bottom = {{Cast::signed_zero, {"keeps the sign", true}},
                        {Cast::plain_zero, {"drops the sign", true}},
+                       {Cast::zero_added, {"drops only that of -0", true}},
                        {Cast::no_subnormals, {"subnormal codes become zero"}}};
   if (specials == Specials::nan_at_minus_zero)
     bottom[Cast::sign_bit] = {"sets the sign bit, which in fnuz is NaN"};

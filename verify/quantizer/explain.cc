@@ -55,7 +55,7 @@ class Explainer {
   // The known casts, or else any sound way of dividing. By a power of two, all of those are exact.
   CastFinding judge_cast(const Scales& scales, const Mask& skipped) {
     CastFinding cast = judge_codes(tiles_, scales, options_.overflow, skipped);
-    if (cast.finding.is_sound() || (cast.finding.fits() && cast.unsound_codes >= kDecisiveTies)) return cast;
+    if (cast.finding.is_sound() || (cast.uses_scales && cast.unsound_codes >= kDecisiveTies)) return cast;
     bool is_inexact = false;
     for (size_t tile = 0; tile < scales.size(); ++tile)
       is_inexact = is_inexact || (is_ordinary(tiles_.amax[tile]) && !is_power_of_two(scales[tile]));

@@ -33,7 +33,7 @@ double MapSearch::evidence_bits(const std::function<Outcome(int64_t cell)>& outc
   const int64_t size = tiles_.grid.size();
   double bits = 0;
   int64_t unfilled = 0;
-  std::set<uint32_t> fills;  // Up to two values of the wrong cells that the map leaves unfilled.
+  std::set<uint32_t> fills;  // The bits of up to two values of the wrong cells that the map leaves unfilled.
   Progress progress("placing scales", size);
   for (int64_t cell = 0; cell < size; ++cell) {
     if (cell % 65536 == 0) progress.report(cell);
@@ -42,12 +42,15 @@ double MapSearch::evidence_bits(const std::function<Outcome(int64_t cell)>& outc
     if (!wrong_[cell]) continue;
     if (result.unfilled) {
       ++unfilled;
-      if (fills.size() < 2) fills.insert(tiles_.stored_code(cell));
+      if (fills.size() < 2) fills.insert(bits_of(tiles_.stored[cell]));
     } else if (is_ordinary(tiles_.amax[result.tile])) {
       bits += surprise_bits(used_[result.tile]);
     }
   }
-  // Unfilled cells may hold anything, so a map must not owe its fit to them.
+  // Padding that is just where the map has it, with a value that no tile has, speaks for the map too.
+  if (bits > 0 && fills.size() == 1 && !counts_.contains(*fills.begin()))
+    bits += std::min(static_cast<double>(std::min(unfilled, size - unfilled)), kLeastEvidenceBits);
+  // Otherwise unfilled cells may hold anything, so a map must not owe its fit to them.
   const bool explains_enough = fills.size() < 2 || 4 * unfilled <= 3 * std::ssize(wrong_cells_);
   return explains_enough ? bits : 0;
 }

@@ -188,7 +188,7 @@ class SwizzleSolver {
   SwizzleSolver(MapSearch& search, Grid grid) : search_(search), grid_(grid) {}
 
   void extend() {
-    if (--steps_left_ < 0) return;
+    if (looks_left_ < 0) return;
     if (!bits_.empty()) consider_blocks();
     const Place taken = places_.back();  // The last place has every bit so far.
     for (int64_t bit = 1; bit < kMostSide; bit *= 2) {
@@ -216,6 +216,7 @@ class SwizzleSolver {
       const int64_t tile = at(grid_, place.row, place.col).tile;
       fits = tile == Source::kNone || cell >= grid_.rows * grid_.cols || search_.holds(cell, tile);
       places_.push_back(place);
+      --looks_left_;
     }
     if (fits) {
       bits_.push_back(bit);
@@ -257,7 +258,7 @@ class SwizzleSolver {
   Grid grid_;
   std::vector<Place> bits_;
   std::vector<Place> places_ = {Place()};  // Of the cells of a block.
-  int64_t steps_left_ = 20000;             // Where nearly all scales are equal, little fails.
+  int64_t looks_left_ = 10'000'000;        // At cells. Where nearly all scales are equal, little fails.
 };
 
 // Whether the wrong cells hold each other's scales, more surely than chance would have it. The chance is that
