@@ -126,7 +126,8 @@ class Quantizer {
                                             : to_float(format, spec(format).largest_code())),
         reciprocal_(1 / largest_),
         headroom_(rule_.basis == Basis::amax_less_emax ? spec(format).max_exponent() : 0),
-        carry_(carry(rule_.rounding, spec(format).mantissa_bits)) {}
+        carry_(carry(rule_.rounding, spec(format).mantissa_bits)),
+        infinite_from_(rule_.rounding == Rounding::from_1_75 ? kInfinity - carry_ : kInfinity) {}
 
   constexpr Format format() const { return format_; }
   constexpr Overflow overflow() const { return overflow_; }
@@ -178,14 +179,12 @@ class Quantizer {
 
   // The scale under every other rule.
   constexpr E8m0 scale(float amax) const {
-    if (bits_of(amax) >= kInfinity) {
+    if (bits_of(amax) >= infinite_from_) {
       return static_cast<E8m0>(spreads_nan(amax) ? rule_.nan_byte : rule_.infinity_byte);
     }
     uint32_t bits = bits_of(f32_scale(amax));
     if (bits > kLeastScale && rule_.rounding == Rounding::ceil_f32_log2) bits -= lost_in_log2(bits);
     const int field = bits <= kLeastScale ? 0 : static_cast<int>((bits + carry_) >> 23);
-    // This rounding is done on the f32 itself, so at the top it gives Inf.
-    if (field == 255 && rule_.rounding == Rounding::from_1_75) return static_cast<E8m0>(rule_.infinity_byte);
     return static_cast<E8m0>(smaller(larger(field - headroom_, rule_.least_byte), 254));
   }
 
@@ -240,6 +239,8 @@ class Quantizer {
   float reciprocal_;
   int headroom_;
   uint32_t carry_;
+  // The bits of the least maximum that counts as Inf. from_1_75 rounds the f32 itself, which can overflow.
+  uint32_t infinite_from_;
 };
 
 }  // namespace mxref::inline reference

@@ -114,17 +114,17 @@ class TileQuantizer {
         const Piece batch = {0, row, end_row, col, std::min(piece.end_col, col + kBatch * tile.cols)};
         alignas(64) float factors[kBatch];
         int count = 0;
-        bool hidden_nan = false;
-        for (int64_t k = col; k < batch.end_col; k += tile.cols)
-          factors[count++] = self.amax(batch, k, hidden_nan);
+        for (int64_t k = col; k < batch.end_col; k += tile.cols) factors[count++] = self.amax(batch, k);
+        const bool hidden_nan =
+            self.quantizer_.rule().ignores_nans() && self.leave_out_nans(batch, factors, count);
         if constexpr (kTwoLevels) {
           self.store_e4m3_scales(factors, count, index);
         } else {
           for (int i = 0; i < count; ++i) factors[i] = self.store_scale(factors[i], index + i);
         }
         index += count;
-        for (int64_t r = row; r < end_row; ++r)
-          self.encode_row(batch, r, factors, self.narrows_ && !hidden_nan);
+        for (int64_t r = row; r < end_row; ++r) self.encode_row(batch, r, factors);
+        if (HWY_UNLIKELY(hidden_nan)) encode_again_with_nans(batch, factors);
       }
     }
   }
@@ -132,18 +132,27 @@ class TileQuantizer {
  private:
   static constexpr int kStep = kTwoLevels ? kSimdStep / 2 : kSimdStep;
 
-  // Sets `hidden_nan` if the tile may hold a NaN that the result does not show. The narrower cannot take one.
-  MXREF_INLINE float amax(const Piece& batch, int64_t col, bool& hidden_nan) const {
-    if (HWY_UNLIKELY(out_.shared_amax.has_value())) {
-      hidden_nan = quantizer_.rule().ignores_nans();
-      return *out_.shared_amax;
+  MXREF_INLINE Piece tile_at(const Piece& batch, int64_t col) const {
+    return {0, batch.first_row, batch.end_row, col, std::min(batch.end_col, col + values_.format.tile.cols)};
+  }
+
+  MXREF_INLINE float amax(const Piece& batch, int64_t col) const {
+    if (HWY_UNLIKELY(out_.shared_amax.has_value())) return *out_.shared_amax;
+    return amax_of<kIn, kStep>(values_, tile_at(batch, col), decoder_);
+  }
+
+  // Replaces the maxima that are NaN. Says whether the batch may hold a NaN.
+  MXREF_INLINE bool leave_out_nans(const Piece& batch, float* maxima, int count) const {
+    if (out_.shared_amax.has_value()) return true;
+    int nans = 0;
+#pragma omp simd reduction(+ : nans)
+    for (int i = 0; i < count; ++i) nans += std::isnan(maxima[i]) ? 1 : 0;
+    if (HWY_LIKELY(nans == 0)) return false;
+    for (int i = 0; i < count; ++i) {
+      const int64_t col = batch.first_col + i * values_.format.tile.cols;
+      if (std::isnan(maxima[i])) maxima[i] = amax_of_numbers(values_, tile_at(batch, col));
     }
-    const int64_t end_col = std::min(batch.end_col, col + values_.format.tile.cols);
-    const Piece tile = {0, batch.first_row, batch.end_row, col, end_col};
-    const float most = amax_of<kIn, kStep>(values_, tile, decoder_);
-    if (HWY_LIKELY(!std::isnan(most)) || !quantizer_.rule().ignores_nans()) return most;
-    hidden_nan = true;
-    return amax_of_numbers(values_, tile);
+    return true;
   }
 
   // Gives what the elements are multiplied by, or divided by under a rule that divides.
@@ -183,9 +192,9 @@ class TileQuantizer {
     std::memcpy(out_.scales + index, codes, count);
   }
 
-  MXREF_INLINE void encode_step(const uint8_t* from, float factor, bool narrows, uint8_t* to) const {
+  MXREF_INLINE void encode_step(const uint8_t* from, float factor, uint8_t* to) const {
     const int scale = 254 - static_cast<int>(bits_of(factor) >> 23);
-    if (!kTwoLevels && HWY_LIKELY(narrows && scale >= Bf16Narrower::kLeastScale && scale < 254)) {
+    if (!kTwoLevels && HWY_LIKELY(narrows_ && scale >= Bf16Narrower::kLeastScale && scale < 254)) {
       MXREF_UNROLL(2)
       for (int i = 0; i < kSimdStep; i += kShortLanes) {
         store_short_codes<kOut>(
@@ -202,7 +211,7 @@ class TileQuantizer {
     }
   }
 
-  MXREF_INLINE void encode_row(const Piece& batch, int64_t row, const float* factor, bool narrows) const {
+  MXREF_INLINE void encode_row(const Piece& batch, int64_t row, const float* factor) const {
     uint8_t* to = out_.codes + row * values_.cols * kOut / 8;
     const int64_t width = values_.format.tile.cols;
     int64_t tile_end = batch.first_col + width;
@@ -210,7 +219,7 @@ class TileQuantizer {
                               [&](const uint8_t* step, int64_t k) HWY_ATTR {
                                 uint8_t last[kSimdStep * kOut / 8];
                                 const bool whole = k + kStep <= batch.end_col;
-                                encode_step(step, *factor, narrows, whole ? to + k * kOut / 8 : last);
+                                encode_step(step, *factor, whole ? to + k * kOut / 8 : last);
                                 if (!whole)
                                   std::memcpy(to + k * kOut / 8, last, (batch.end_col - k) * kOut / 8);
                                 if (k + kStep == tile_end) {
@@ -218,6 +227,14 @@ class TileQuantizer {
                                   tile_end += width;
                                 }
                               });
+  }
+
+  // The narrower cannot take a NaN. This is kept apart so that the usual loop has nothing to ask.
+  HWY_NOINLINE MXREF_FLATTEN void encode_again_with_nans(const Piece batch, const float* factors) const {
+    if (!narrows_) return;
+    TileQuantizer wide = *this;
+    wide.narrows_ = false;
+    for (int64_t row = batch.first_row; row < batch.end_row; ++row) wide.encode_row(batch, row, factors);
   }
 
   Decoder decoder_;

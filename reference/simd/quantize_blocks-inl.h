@@ -30,9 +30,12 @@ class BlockQuantizer {
     to_byte_ = (static_cast<int>(byte_at_one) + 1) * 128 - static_cast<int>((kOne + step + 0xFFFF) >> 16);
     least_ = larger(Bf16Narrower::kLeastScale * 128 - to_byte_,
                     static_cast<int>(bits_of(quantizer.rule().least_amax) >> 16) + 2);
-    const bool same_in_every_binade = quantizer.rule().rounding != ScaleRuleSpec::Rounding::ceil_f32_log2;
-    usable_ = same_in_every_binade && step % (1 << 17) <= 1 && !quantizer.rule().gives_f32() &&
-              Bf16Narrower::takes(quantizer.format());
+    // The place must lie at or just above a number that the loader keeps apart. An f32 logarithm moves it up
+    // by a number of units that depends on the binade, but is under 128. No 16-bit value lies that close
+    // above another.
+    const bool wanders = quantizer.rule().rounding == ScaleRuleSpec::Rounding::ceil_f32_log2;
+    const bool is_kept_apart = wanders ? kIn == 16 && step % (1 << 17) < 128 : step % (1 << 17) <= 1;
+    usable_ = is_kept_apart && !quantizer.rule().gives_f32() && Bf16Narrower::takes(quantizer.format());
   }
 
   bool usable() const { return usable_; }

@@ -360,3 +360,10 @@ def test_libraries_may_differ_on_nans(tmp_path, e8m0):
     scales[1, 0] = np.nan
     assert job.judge(codes, scales)["verdict"] == "identical"
     assert_named(job.judge(codes, scales, *library), "scale-rule")
+
+
+@each_scale_type
+def test_equal_codes_of_equal_elements_are_not_unwritten(tmp_path, e8m0):
+    job = Job(np.ones((8, 128), F32), "e4m3", (1, 32), e8m0, tmp_path)
+    noise = F32(2) ** np.random.default_rng(0).integers(-60, 60, (8, 4)).astype(F32)
+    assert job.judge_stored(lambda _: noise)["faults"] == []

@@ -117,7 +117,7 @@ class Explainer {
 
     struct Candidate {
       Scales scales;
-      std::pair<int64_t, int64_t> score;
+      std::array<int64_t, 3> score;  // More tiles that fit, then fewer values unseen, then an earlier rule.
     };
     std::vector<Candidate> candidates;
     for (Scales& scales : scales_of_rules(tiles_, options_.rule)) {
@@ -130,9 +130,10 @@ class Explainer {
                 : 0;
         unseen.erase(bits_of(scales[tile]));
       }
-      candidates.push_back({std::move(scales), {fitting, -std::ssize(unseen)}});
+      codes_follow_a_rule_ = codes_follow_a_rule_ || reach().admits(scales);
+      candidates.push_back({std::move(scales), {fitting, -std::ssize(unseen), -std::ssize(candidates)}});
     }
-    std::ranges::stable_sort(candidates, std::greater(), &Candidate::score);
+    std::ranges::sort(candidates, std::greater(), &Candidate::score);
 
     std::vector<Scales> likely;
     if (rule_.fits()) {
@@ -166,7 +167,7 @@ class Explainer {
 
     std::optional<QuantizerFault> lost_codes;
     if (any_of(lost)) {
-      lost_codes = unwritten_codes(tiles_, reach().wrong_codes(used));
+      if (!codes_follow_a_rule_) lost_codes = unwritten_codes(tiles_, reach().wrong_codes(used));
       if (!lost_codes) return with_scales_read_back(used, wrong);
     }
 
@@ -215,9 +216,10 @@ class Explainer {
 
   const Tiles& tiles_;
   const QuantizerOptions& options_;
-  std::optional<Reach> reach_;  // Made when it is first needed, which for a right output is rarely.
-  Finding rule_;                // Of the stored scales,
-  CastFinding cast_;            // and of the codes under them.
+  std::optional<Reach> reach_;        // Made when it is first needed, which for a right output is rarely.
+  Finding rule_;                      // Of the stored scales,
+  CastFinding cast_;                  // and of the codes under them.
+  bool codes_follow_a_rule_ = false;  // Then none is unwritten, whatever other rules would make of them.
 };
 
 }  // namespace

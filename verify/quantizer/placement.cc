@@ -243,6 +243,7 @@ class SwizzleSolver {
       };
       search_.consider(grid_, source, [&] {
         std::vector<std::string> names;
+        names.reserve(bits_.size());
         for (const Place bit : bits_)
           names.push_back(fmt::format("{}{}", bit.row > 0 ? 'r' : 'c', floor_log2(bit.row + bit.col)));
         return QuantizerFault{

@@ -195,7 +195,9 @@ std::optional<QuantizerFault> scales_of_old_memory(const Tiles& tiles, const Sca
   }
   if (all_lost) return old_memory("scales", Region::around(tiles.grid, lost));
   const auto region = missed_end(tiles.grid, wrong);
-  if (region && far >= kLeastScales && 2 * far >= count_of(wrong)) return old_memory("scales", *region);
+  const bool rest_is_right = 2 * count_of(wrong) <= std::ranges::count_if(tiles.amax, is_ordinary);
+  if (region && rest_is_right && far >= kLeastScales && 2 * far >= count_of(wrong))
+    return old_memory("scales", *region);
   return std::nullopt;
 }
 

@@ -310,7 +310,8 @@ std::optional<Finding> solve_rule(const Tiles& tiles, const Scales& scales, std:
 
 std::vector<Scales> scales_of_rules(const Tiles& tiles, std::optional<ScaleRule> asked) {
   std::vector<Rule> rules = named_rules(tiles, asked);
-  std::ranges::stable_partition(rules, [](const Rule& rule) { return rule.behaviour.sound; });
+  const auto sound = std::ranges::find_if(rules, [](const Rule& rule) { return rule.behaviour.sound; });
+  if (sound != rules.end()) std::rotate(rules.begin(), sound, sound + 1);
   for (Rule& rule : formulas(tiles, asked)) rules.push_back(std::move(rule));
   if (const float limit = largest_code_in_use(tiles); limit > 0) add_formulas(rules, tiles, limit, false);
 
