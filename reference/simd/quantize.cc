@@ -114,9 +114,15 @@ class TileQuantizer {
         const Piece batch = {0, row, end_row, col, std::min(piece.end_col, col + kBatch * tile.cols)};
         alignas(64) float factors[kBatch];
         int count = 0;
-        for (int64_t k = col; k < batch.end_col; k += tile.cols) factors[count++] = self.amax(batch, k);
-        const bool hidden_nan =
-            self.quantizer_.rule().ignores_nans() && self.leave_out_nans(batch, factors, count);
+        uint32_t top_bits = 0;
+        for (int64_t k = col; k < batch.end_col; k += tile.cols, ++count) {
+          factors[count] = self.amax(batch, k);
+          top_bits = std::max(top_bits, bits_of(factors[count]));
+        }
+        // A shared maximum has already left NaNs out, and so does not tell.
+        const bool may_hold_nan = top_bits > bits_of(INFINITY) || self.out_.shared_amax.has_value();
+        const bool hidden_nan = may_hold_nan && self.quantizer_.rule().ignores_nans();
+        if (HWY_UNLIKELY(hidden_nan)) leave_out_nans(batch, factors, count);
         if constexpr (kTwoLevels) {
           self.store_e4m3_scales(factors, count, index);
         } else {
@@ -141,18 +147,12 @@ class TileQuantizer {
     return amax_of<kIn, kStep>(values_, tile_at(batch, col), decoder_);
   }
 
-  // Replaces the maxima that are NaN. Says whether the batch may hold a NaN.
-  MXREF_INLINE bool leave_out_nans(const Piece& batch, float* maxima, int count) const {
-    if (out_.shared_amax.has_value()) return true;
-    int nans = 0;
-#pragma omp simd reduction(+ : nans)
-    for (int i = 0; i < count; ++i) nans += std::isnan(maxima[i]) ? 1 : 0;
-    if (HWY_LIKELY(nans == 0)) return false;
+  // Replaces the maxima that are NaN.
+  HWY_NOINLINE void leave_out_nans(const Piece batch, float* maxima, int count) const {
     for (int i = 0; i < count; ++i) {
       const int64_t col = batch.first_col + i * values_.format.tile.cols;
       if (std::isnan(maxima[i])) maxima[i] = amax_of_numbers(values_, tile_at(batch, col));
     }
-    return true;
   }
 
   // Gives what the elements are multiplied by, or divided by under a rule that divides.
