@@ -66,13 +66,11 @@ class Search {
     }
   }
 
-  // The first of `choices` that fits, together with `with`.
+  // The first of `choices` that fits, together with `with` unless that is null.
   bool try_first(Trial& trial, const std::vector<Fault>& choices, std::string_view where,
-                 const Suspects& with = {}) {
+                 const Fault* with = nullptr) {
     return std::ranges::any_of(choices, [&](const Fault& choice) {
-      Suspects faults = with;
-      faults.push_back(&choice);
-      return try_one(trial, faults, where);
+      return try_one(trial, with != nullptr ? Suspects{with, &choice} : Suspects{&choice}, where);
     });
   }
 
@@ -182,7 +180,7 @@ void try_pairs(Search& search, Trial& trial, Suspects faults) {
   std::erase_if(faults, [](const Fault* fault) { return (fault->parts & kKRange) != 0; });
   const auto ranges =
       solve_for_each(faults, [&](const Fault& fault) { return likely_k_ranges(trial, {&fault}); });
-  for (size_t i = 0; i < faults.size(); ++i) search.try_first(trial, ranges[i], "", {faults[i]});
+  for (size_t i = 0; i < faults.size(); ++i) search.try_first(trial, ranges[i], "", faults[i]);
 }
 
 }  // namespace

@@ -34,7 +34,7 @@ bool has_closer_cause(const Excerpt& excerpt, const Noise& bounded) {
     if (trial.explains({&fault})) return true;
   }
   trial.assume(tf32_variants(subject));
-  if (trial.explains({})) return true;
+  if (trial.explains(Suspects())) return true;
   // Partial sums in bf16 are too noisy to hide there, and those in f16 go with no output in bf16.
   return subject.format != Format::bf16 && narrow_sums_of(excerpt, bounded).is_shown;
 }

@@ -164,6 +164,8 @@ std::vector<Family> families_of(const Subject& subject, const IdentifyOptions& i
   for (const Target target : all<Target>()) {
     DotOptions options = stated;
     options.target = target;
+    // To give the bits of a unit that drops an operand's NaN is a fault, unless the case asks for that unit.
+    if (!(has_own && target == stated.target) && loses_special_codes(inputs, options)) continue;
     if (target != stated.target && target != Target::exact && stated.order != Order()) add(options, false);
     options.order = {};
     add(options, true);

@@ -219,7 +219,7 @@ Fault row_map_fault(const Subject& subject, int side, Moved moved, const IndexMa
 std::vector<Fault> likely_k_formulas(const Trial& trial) {
   const Subject& subject = trial.subject();
   const int64_t k_count = subject.k_count();
-  const int64_t unit = std::min(kKMultiple, shared_scale_width(subject.source.inputs));
+  const int64_t unit = std::min<int64_t>(kKMultiple, shared_scale_width(subject.source.inputs));
   std::vector<Parts> probes;
   double all_error = 0;
   for (const int64_t element : trial.some_wrong(kProbes)) {

@@ -361,7 +361,8 @@ bool pursue_repeats(const Trial& trial, const std::function<bool(const Fault&)>&
 
 void pursue_k_maps(const Trial& trial, const std::function<bool(const Fault&)>& accept) {
   const Subject& subject = trial.subject();
-  for (const int64_t unit : {kUsualKTile, std::min(kKMultiple, shared_scale_width(subject.source.inputs))}) {
+  for (const int64_t unit :
+       {kUsualKTile, std::min<int64_t>(kKMultiple, shared_scale_width(subject.source.inputs))}) {
     const int64_t scale_width = std::min(shared_scale_width(subject.source.inputs), subject.k_count());
     const bool suits = subject.k_count() % unit == 0 && subject.k_count() > unit &&
                        (scale_width % unit == 0 || unit % scale_width == 0);

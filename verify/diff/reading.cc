@@ -35,6 +35,12 @@ double rounded_to(Format format, double value) {
   return to_float(format, convert(Format::f32, from_double(Format::f32, value), format));
 }
 
+double cut_if_subnormal(Format format, double value) {
+  const double least_normal = power_of_two(spec(format).min_exponent());
+  const double unit = least_normal * power_of_two(-spec(format).mantissa_bits);
+  return std::abs(value) < least_normal ? std::trunc(value / unit) * unit : value;
+}
+
 double as_tf32(double value, Tf32 how) {
   constexpr int kMantissaBits = 10;
   if (!std::isfinite(value) || value == 0) return value;
@@ -172,6 +178,7 @@ class RowReader {
   void round_operands(double* values, double* magnitudes) const {
     for (int64_t i = 0; i < width_; ++i) {
       if (reading_.flushes_scaled && std::abs(values[i]) < std::numeric_limits<float>::min()) values[i] = 0;
+      if (reading_.cuts_subnormals) values[i] = cut_if_subnormal(*reading_.widened, values[i]);
       if (reading_.widened) values[i] = rounded_to(*reading_.widened, values[i]);
       if (reading_.tf32 != Tf32::none) values[i] = as_tf32(values[i], reading_.tf32);
       const double size = std::abs(values[i]);

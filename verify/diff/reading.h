@@ -107,6 +107,7 @@ struct Reading {
   std::optional<Format> widened;  // Scaled operands are rounded to this format,
   bool narrow_scale = false;      // and so are the scales, beforehand.
   Tf32 tf32 = Tf32::none;         // Afterwards.
+  bool cuts_subnormals = false;   // Those that are subnormal in `widened` go toward zero instead.
   bool flushes_scaled = false;    // Scaled operands below 2^-126 count as zero.
   Format rounding = Format::f32;  // What the sum is rounded to,
   bool truncates = false;         // and whether toward zero.

@@ -63,6 +63,15 @@ std::vector<Variant> widened_variants(const Subject& subject) {
                         }});
   };
   add(Format::bf16, false);
+  const bool has_float_scales = subject.operand(0).block_format().has_float_scales() ||
+                                subject.operand(1).block_format().has_float_scales();
+  if (!variants.empty() && !has_float_scales) {
+    // As Triton does on gfx942.
+    variants.push_back({variants.back().name + ", with subnormals cut toward zero", [](Reading& reading) {
+                          reading.widened = Format::bf16;
+                          reading.cuts_subnormals = true;
+                        }});
+  }
   const bool in_16_bits =
       is_served_in_16_bits(subject.operand(0)) || is_served_in_16_bits(subject.operand(1));
   if (in_16_bits) add(Format::bf16, true);
