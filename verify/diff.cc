@@ -147,9 +147,9 @@ void add_survey(Examination& examination, const Survey& survey, DiffReport& repo
   if (!report.worst.empty()) report.bound_used = report.worst.front().share;
 }
 
-// `wanted` is the output of the target that was asked for, if any.
+// `wanted` is the output of the target that was asked for, if any, and `clue` is the ruling's.
 void add_comparison(const Subject& subject, Comparison comparison, const std::optional<Tensor>& wanted,
-                    DiffReport& report) {
+                    DiffReport& report, const std::string& clue = "") {
   Standing& standing = comparison.standing;
   report.reference = comparison.reference;
   report.bound_used = std::ranges::max(standing.shares.view<float>());
@@ -167,7 +167,8 @@ void add_comparison(const Subject& subject, Comparison comparison, const std::op
   if (report.mismatches > 0) {
     const Trial trial(subject, comparison.reading, standing);
     const bool is_explained = !report.explanations.empty();
-    report.clusters = find_clusters(trial, is_explained);
+    report.clusters = find_clusters(trial, is_explained || !clue.empty());
+    if (!is_explained && !clue.empty()) report.clusters.clues.push_back(clue);
     if (!is_explained) report.input_notes = input_notes(Catalogue(subject), trial);
   }
   report.shares = standing.shares;
@@ -210,7 +211,9 @@ void rule_on_errors(Examination& examination, const DiffOptions& options, DiffRe
   apply_allowance(allowed, Verdict::within_bound, report);
   Comparison& shown = ruling.other && report.verdict != Verdict::mismatch ? *ruling.other : ruling.plain;
 
-  if (!options.bit_for_bit) return add_comparison(subject, std::move(shown), std::nullopt, report);
+  if (!options.bit_for_bit) {
+    return add_comparison(subject, std::move(shown), std::nullopt, report, ruling.clue);
+  }
   if (report.verdict != Verdict::mismatch) {
     report.reference = shown.reference;
     report.verdict = Verdict::mismatch;
@@ -218,7 +221,8 @@ void rule_on_errors(Examination& examination, const DiffOptions& options, DiffRe
     report.explanations = {{other_arithmetic(report)}};
     apply_allowance(options.allow, Verdict::within_bound, report);
   }
-  add_comparison(subject, std::move(shown), examination.dot(subject.source.inputs, report.options), report);
+  add_comparison(subject, std::move(shown), examination.dot(subject.source.inputs, report.options), report,
+                 ruling.clue);
 }
 
 }  // namespace

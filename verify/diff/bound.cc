@@ -84,7 +84,9 @@ class Block {
         const size_t i = m * cols + n;
         const Sums sums{exact_[i], magnitude_[i], cut_[i], squares_[i],
                         a.facts[m].last_bit + b.facts[n].last_bit};
-        row_[n] = expectation(sums, first + n, first_col + n);
+        const double bias_factor = reading_.bias_times * (reading_.scales_bias[0] ? a.facts[m].scale : 1) *
+                                   (reading_.scales_bias[1] ? b.facts[n].scale : 1);
+        row_[n] = expectation(sums, first + n, first_col + n, bias_factor);
         row_[n].infinite_scale = a.facts[m].infinite_scale || b.facts[n].infinite_scale;
         row_[n].outside = a.facts[m].outside || b.facts[n].outside;
       }
@@ -94,12 +96,11 @@ class Block {
   }
 
  private:
-  Expectation expectation(Sums sums, int64_t element, int64_t col) const {
+  Expectation expectation(Sums sums, int64_t element, int64_t col, double bias_factor) const {
     const double cut = std::min(sums.cut, kProductCut.share * sums.magnitude);
     if (subject_.acc.size() > 0 && reading_.acc_times > 0) sums.add(subject_.acc.view<float>()[element]);
     const bool biased = subject_.bias.size() > 0 && reading_.bias_times > 0;
-    const double bias =
-        biased ? static_cast<double>(subject_.bias.view<float>()[col]) * reading_.bias_times : 0;
+    const double bias = biased ? static_cast<double>(subject_.bias.view<float>()[col]) * bias_factor : 0;
     if (biased) sums.add(bias);
     if (reading_.centre) sums.exact = reading_.centre(element);
 

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t kLongestPeriod = 256;
 // Scattered places must meet on so few positions of a tile less often than this.
 constexpr double kMostChance = 1e-3;
-// A fitted factor counts as 1 within this, and a fit as whole if it leaves this share of the squared error.
+// A fitted factor counts as 1 within this.
 constexpr double kFactorSpread = 0.02;
 // A region has at least this share of its outputs wrong.
 constexpr double kLeastDensity = 0.25;
@@ -63,32 +63,6 @@ std::optional<std::string> coefficient_clue(const Trial& trial) {
   if (odd.empty()) return std::nullopt;
   return fmt::format("a sample of the outputs fits the sum with {}{}", fmt::join(odd, ", "),
                      odd.size() == kFactorsShown ? ", ..." : "");
-}
-
-// One factor on all outputs, if it accounts for nearly all of their error.
-std::optional<std::string> gain_clue(const Trial& trial) {
-  const Excerpt excerpt(trial.subject(), Excerpt::kSmall, trial.some_wrong(Excerpt::kSmall),
-                        Excerpt::Rest::none);
-  const Subject& part = excerpt.subject();
-  const std::vector<Expectation> expected = expect_all(part, part.right);
-  double sums = 0;
-  double errors = 0;
-  double both = 0;
-  double rounding = 0;
-  for (int64_t i = 0; i < part.size(); ++i) {
-    const double sum = expected[i].exact / expected[i].size;
-    const double error = part.value(i) / expected[i].size - sum;
-    if (!std::isfinite(error)) continue;
-    sums += sum * sum;
-    errors += error * error;
-    both += sum * error;
-    rounding += std::pow(half_ulp(part.format, part.value(i)) / expected[i].size, 2);
-  }
-  const double gain = both / sums;
-  const double left = errors - gain * both;
-  if (!trial.is_ample() || !(left <= std::min(kFactorSpread * errors + rounding, errors / 2)))
-    return std::nullopt;
-  return fmt::format("a sample of the outputs fits {:.4g} times the right sum", 1 + gain);
 }
 
 std::optional<std::string> scales_clue(const Trial& trial) {
@@ -150,8 +124,8 @@ Clusters find_clusters(const Trial& trial, bool is_explained) {
   for (const auto& clue : {period_of(by_row, "rows"), period_of(by_col, "columns")}) {
     if (clue) clusters.clues.push_back(*clue);
   }
-  // Each of these would find again what the one before has.
-  for (const auto find : {gain_clue, coefficient_clue, scales_clue}) {
+  // The second would find again what the first has.
+  for (const auto find : {coefficient_clue, scales_clue}) {
     const std::optional<std::string> clue = is_explained ? std::nullopt : find(trial);
     if (!clue) continue;
     clusters.clues.push_back(*clue);

@@ -1,5 +1,6 @@
 // Faults in where a kernel looks for codes, and in what it takes them for.
 #include <cmath>
+#include <set>
 
 #include "verify/diff/fault.h"
 
@@ -30,6 +31,24 @@ Change recoded(const Catalogue& catalogue, int side, Format format,
           changes ? "" : inert};
 }
 
+// What a code would be if the format had no Inf and no NaN.
+Number as_ordinary(Format format, uint32_t code) {
+  const Number right = decode(format, code);
+  if (right.is_finite()) return right;
+  const FormatSpec f = spec(format);
+  const uint32_t hidden = 1U << f.mantissa_bits;
+  const int field = static_cast<int>((code & (f.sign_bit() - 1)) >> f.mantissa_bits);
+  if (field == 0) return {};
+  return {Number::Kind::finite, right.negative, code % hidden + hidden, field - f.bias, f.mantissa_bits};
+}
+
+bool has_specials(const Census& census, Format format) {
+  for (uint32_t code = 0; code < census.codes.size(); ++code) {
+    if (census.codes[code] > 0 && !decode(format, code).is_finite()) return true;
+  }
+  return false;
+}
+
 void add_reinterpretations(Catalogue& catalogue) {
   using enum Format;
   constexpr struct {
@@ -41,21 +60,25 @@ void add_reinterpretations(Catalogue& catalogue) {
                 {element_format, e4m3, e5m2},
                 {element_format, e4m3fnuz, e5m2fnuz},
                 {element_format, e2m3, e3m2}};
-  for (const FaultKind kind : {fnuz, element_format}) {
-    const auto detail = kind == fnuz ? "fn codes are read as fnuz, or fnuz as fn"
-                                     : "the codes are read as the other format of their width";
-    catalogue.add_for_operands(
-        kind, detail, kCodeValue, kind == fnuz ? Rarity::typical : Rarity::rare, [&](int side) {
-          const Format own = catalogue.subject().operand(side).format();
-          for (const auto& twins : kTwins) {
-            if (twins.kind != kind || (twins.one != own && twins.other != own)) continue;
-            const Format twin = twins.one == own ? twins.other : twins.one;
-            return recoded(
-                catalogue, side, twin, [=](uint32_t code) { return decode(twin, code); }, "it is all zeros");
-          }
-          return Change();
-        });
-  }
+  const auto add = [&](FaultKind kind, const std::string& detail, Rarity rarity, bool keeps_specials) {
+    catalogue.add_for_operands(kind, detail, kCodeValue, rarity, [&](int side) {
+      const Format own = catalogue.subject().operand(side).format();
+      for (const auto& twins : kTwins) {
+        if (twins.kind != kind || (twins.one != own && twins.other != own)) continue;
+        const Format twin = twins.one == own ? twins.other : twins.one;
+        const auto number = [=](uint32_t code) {
+          return keeps_specials ? decode(twin, code) : as_ordinary(twin, code);
+        };
+        if (keeps_specials || has_specials(catalogue.census(side), twin))
+          return recoded(catalogue, side, twin, number, "it is all zeros");
+      }
+      return Change();
+    });
+  };
+  add(fnuz, "fn codes are read as fnuz, or fnuz as fn", Rarity::typical, true);
+  const std::string other = "the codes are read as the other format of their width";
+  add(element_format, other, Rarity::rare, true);
+  add(element_format, other + ", with its Inf and NaN as numbers", Rarity::rare, false);
 }
 
 void add_special_values(Catalogue& catalogue) {
@@ -64,13 +87,8 @@ void add_special_values(Catalogue& catalogue) {
     catalogue.add_for_operands(special_code, detail, kCodeValue, rarity, [&](int side) {
       const FormatSpec f = spec(format(side));
       const auto number = [&](uint32_t code) {
-        const Number right = decode(format(side), code);
-        if (right.is_finite()) return right;
-        const uint32_t hidden = 1U << f.mantissa_bits;
-        const int field = static_cast<int>((code & (f.sign_bit() - 1)) >> f.mantissa_bits);
-        if (as_zero || field == 0) return Number();
-        return Number{Number::Kind::finite, right.negative, code % hidden + hidden, field - f.bias,
-                      f.mantissa_bits};
+        return as_zero && !decode(format(side), code).is_finite() ? Number()
+                                                                  : as_ordinary(format(side), code);
       };
       return f.specials == Specials::none
                  ? Change()
@@ -144,17 +162,27 @@ void add_layouts(Catalogue& catalogue) {
               const int64_t at = r * p.cols + c;
               return at % p.rows * p.cols + at / p.rows;
             });
-  catalogue.add_for_operands(payload_layout, "rows of codes with padding are read as dense", kCodePlace,
-                             Rarity::usual, [&](int side) {
-                               const Catalogue::Buffer buffer = catalogue.code_buffer(side);
-                               const int64_t k_count = catalogue.subject().k_count();
-                               if (buffer.row_stride == k_count) return Change();
-                               return Change{[=](OperandReading& reading) {
-                                 reading.codes = {buffer.memory, [=](int64_t row, int64_t k) {
-                                                    return buffer.offset + row * k_count + k;
-                                                  }};
-                               }};
-                             });
+}
+
+// The kernel steps from one row of codes to the next by another amount than the buffer has.
+void add_row_strides(Catalogue& catalogue) {
+  const int64_t k_count = catalogue.subject().k_count();
+  std::set<int64_t> strides = {k_count, k_count / 2, 2 * k_count};
+  for (const int64_t tile : {64, 128, 256, 512}) strides.insert(round_up(k_count, tile));
+  for (const int64_t stride : strides) {
+    const bool dense = stride == k_count;
+    const std::string detail = dense ? "rows of codes with padding are read as dense"
+                                     : fmt::format("rows of codes are taken to be {} elements apart", stride);
+    catalogue.add_for_operands(
+        payload_layout, detail, kCodePlace, dense ? Rarity::usual : Rarity::rare, [&](int side) {
+          const Catalogue::Buffer buffer = catalogue.code_buffer(side);
+          if (buffer.row_stride == stride || catalogue.subject().operand(side).rows() == 1) return Change();
+          return Change{[=](OperandReading& reading) {
+            reading.codes = {buffer.memory,
+                             [=](int64_t row, int64_t k) { return buffer.offset + row * stride + k; }};
+          }};
+        });
+  }
 }
 
 // Orders of the 32 nibbles of a block.
@@ -218,6 +246,7 @@ void add_code_faults(Catalogue& catalogue) {
   add_reinterpretations(catalogue);
   add_special_values(catalogue);
   add_layouts(catalogue);
+  add_row_strides(catalogue);
   add_nibble_orders(catalogue);
   add_gate_up_orders(catalogue);
 }

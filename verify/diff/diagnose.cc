@@ -108,15 +108,24 @@ std::vector<Suspects> each_alone(const std::vector<Fault>& faults) {
   return list;
 }
 
-void try_singles(Search& search, const Scope& scope, const Suspects& faults) {
-  std::vector<Suspects> list;
-  for (const Fault* fault : faults) {
-    // Outputs that were not written have their own region.
-    if (scope.where.empty() || fault->name.kind != FaultKind::unwritten_output) list.push_back({fault});
-  }
-  search.try_all(scope.trial, list, scope.where);
-  if (!search.has(FaultKind::k_range))
+// `solves` adds the ranges of k that the outputs suggest.
+void try_singles(Search& search, const Scope& scope, const Suspects& faults, bool solves = true) {
+  const auto try_those = [&](const auto& is_wanted) {
+    std::vector<Suspects> list;
+    for (const Fault* fault : faults) {
+      // Outputs that were not written have their own region.
+      const FaultKind kind = fault->name.kind;
+      if (is_wanted(kind) && (scope.where.empty() || kind != FaultKind::unwritten_output))
+        list.push_back({fault});
+    }
+    search.try_all(scope.trial, list, scope.where);
+  };
+  try_those([](FaultKind kind) { return kind != FaultKind::scale_layout; });
+  if (solves && !search.has(FaultKind::k_range))
     search.try_first(scope.trial, likely_k_ranges(scope.trial, {}), scope.where);
+  // A layout that finds only its padding of zeros for some k is a roundabout way to leave them out.
+  if (!search.has(FaultKind::k_range))
+    try_those([](FaultKind kind) { return kind == FaultKind::scale_layout; });
 }
 
 void try_formulas(Search& search, const Scope& scope) {
@@ -183,16 +192,15 @@ void try_pairs(Search& search, Trial& trial, Suspects faults) {
   for (size_t i = 0; i < faults.size(); ++i) search.try_first(trial, ranges[i], "", faults[i]);
 }
 
-}  // namespace
+// On data of one sign, nearly any slip of an index changes all outputs by about one factor. If that factor is
+// all that the output shows, a search would find a fit by chance.
+std::optional<double> mere_gain(Trial& trial) {
+  const double gain = common_gain(trial);
+  const Fault fault{.parts = kGain, .apply = [=](Reading& reading) { reading.gain = gain; }};
+  return trial.is_ample() && trial.explains({&fault}) ? std::optional(gain) : std::nullopt;
+}
 
-std::vector<Explanation> explain(Catalogue catalogue, Trial& trial) {
-  add_suggested_faults(catalogue, trial);
-  Suspects faults;
-  for (const bool rare : {false, true}) {
-    for (const Fault& fault : catalogue.faults()) {
-      if (fault.inert.empty() && (fault.rarity == Rarity::rare) == rare) faults.push_back(&fault);
-    }
-  }
+std::vector<Explanation> search_widely(Trial& trial, const Suspects& faults) {
   std::vector<Scope> scopes = {{trial, ""}};
   std::optional<Trial> confined;
   if (const auto region = trial.is_ample() ? region_of(trial) : std::nullopt) {
@@ -218,6 +226,28 @@ std::vector<Explanation> explain(Catalogue catalogue, Trial& trial) {
   if (const auto edge = search.found().empty() ? unwritten_edge(trial) : std::nullopt)
     search.try_one(trial, {&*edge});
   return search.found();
+}
+
+}  // namespace
+
+Diagnosis explain(Catalogue catalogue, Trial& trial) {
+  add_suggested_faults(catalogue, trial);
+  Suspects faults;
+  for (const bool rare : {false, true}) {
+    for (const Fault& fault : catalogue.faults()) {
+      if (fault.inert.empty() && (fault.rarity == Rarity::rare) == rare) faults.push_back(&fault);
+    }
+  }
+  const std::optional<double> gain = mere_gain(trial);
+  if (!gain) return {search_widely(trial, faults)};
+
+  std::erase_if(faults, [](const Fault* fault) {
+    return fault->rarity != Rarity::typical && (fault->parts & parts_of_both(kCodePlace | kScalePlace)) != 0;
+  });
+  Search search;
+  try_singles(search, {trial, ""}, faults, false);
+  if (!search.found().empty()) return {search.found()};
+  return {.clue = fmt::format("the whole output fits {:.4g} times the right products", *gain)};
 }
 
 }  // namespace mxref::verify

@@ -5,8 +5,7 @@
 // That replays faults on the inputs, and names one if the whole output then passes.
 //
 //   Subject      A case with the output to judge. An element is an index into that output, and a side is 0
-//   for
-//                a and 1 for b.
+//                for a and 1 for b.
 //   Excerpt      Some rows of a against some of b, as a small subject of its own.
 //   Reading      How a kernel reads the subject: where it finds codes and scales, what it takes them for,
 //                which k it adds, how it rounds, and its noise. The right reading gives the exact sum.
@@ -30,6 +29,7 @@
 //   3. both again for the wrong outputs alone, if those form a region;
 //   4. maps along K that follow no formula, and then any permutation of the scales;
 //   5. a fault of the catalogue over a range of k alone, and then pairs of faults.
+// An output that is the right one times a constant gets only the first stage, and no search in it.
 // solve.h lists the solvers. clues.cc says what it can without naming a fault.
 #pragma once
 
@@ -39,10 +39,13 @@
 
 namespace mxref::verify {
 
-// The best first. Empty if nothing explains the output.
-std::vector<Explanation> explain(Catalogue catalogue, Trial& trial);
+struct Diagnosis {
+  std::vector<Explanation> explanations;  // The best first.
+  std::string clue;                       // If there is none: what the whole output does fit, if anything.
+};
+Diagnosis explain(Catalogue catalogue, Trial& trial);
 
-// Where the wrong outputs are, and for an output that nothing explains, what else can be said of them.
+// Where the wrong outputs are. Unless `is_explained`, also which blocks or scales would account for them.
 Clusters find_clusters(const Trial& trial, bool is_explained);
 
 // "rows 16-31 and columns 0-63", if the wrong outputs keep to some rows or columns and are dense there.

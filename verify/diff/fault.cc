@@ -140,6 +140,14 @@ void add_output_faults(Catalogue& catalogue) {
       add(epilogue, fmt::format("the bias is added {} times", times), kEpilogue, Rarity::rare,
           [=](Reading& r) { r.bias_times = times; });
     }
+    for (const std::array<bool, 2> sides : {std::array{true, true}, {true, false}, {false, true}}) {
+      const auto lacks_one = [&](int side) { return sides[side] && !has_row_scale(subject.operand(side)); };
+      if (lacks_one(0) || lacks_one(1)) continue;
+      const std::string scales =
+          sides[0] && sides[1] ? "both scales" : operand_name(sides[0] ? 0 : 1) + "'s scale";
+      add(epilogue, "the bias is added before the sum is multiplied by " + scales, kEpilogue, Rarity::rare,
+          [=](Reading& r) { r.scales_bias = sides; });
+    }
   }
   if (subject.format != Format::f32) return;
   for (const Format format : {Format::bf16, Format::f16}) {
@@ -155,6 +163,7 @@ void add_output_faults(Catalogue& catalogue) {
 
 Names<FaultKind> names_of(FaultKind) {
   static constexpr Name<FaultKind> kRows[] = {{unwritten_output, "unwritten-output"},
+                                              {stray_store, "stray-store"},
                                               {stale_input, "stale-input"},
                                               {scale_decode, "scale-decode"},
                                               {scale_transposed, "scale-transposed"},

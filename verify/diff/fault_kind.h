@@ -11,6 +11,7 @@ namespace mxref::verify {
 // Explanations that fit equally well are listed in this order.
 enum class FaultKind : uint8_t {
   unwritten_output,
+  stray_store,
   stale_input,
   scale_decode,
   scale_transposed,

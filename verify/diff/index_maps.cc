@@ -29,13 +29,13 @@ constexpr int64_t kRowsReached = 5;
 
 struct IndexMap {
   std::function<int64_t(int64_t)> at;
-  std::string words;      // With {} for what is moved.
-  bool regroups = false;  // It mistakes how far one scale, or one tile of them, goes.
+  std::string words;    // With {} for what is moved.
+  FaultKind of_scales;  // Its kind if it moves only scales.
 
   FaultKind kind(Moved moved) const {
     if (moved.codes(0) && moved.codes(1) && moved.scales(0) == moved.scales(1)) return FaultKind::k_range;
     if (moved.any_codes()) return FaultKind::payload_layout;
-    return regroups ? FaultKind::scale_block : FaultKind::scale_layout;
+    return of_scales;
   }
   std::string detail(Moved moved) const { return fmt::format(fmt::runtime(words), moved.words()); }
 };
@@ -44,6 +44,8 @@ struct IndexMap {
 class Formulas {
  public:
   Formulas(int64_t count, int64_t unit, std::string_view axis) : count_(count), unit_(unit), axis_(axis) {
+    // Of two that come to the same, the first is kept.
+    for (int64_t width = unit; width < count; width *= 2) add_repeat(width);
     for (int64_t width = unit; width < count; width += width < kMostOddShift * unit ? unit : width) {
       add_shifts(width);
       add_restart(width);
@@ -54,7 +56,7 @@ class Formulas {
   }
 
   void add_restart(int64_t width) {
-    add([=](int64_t i) { return i % width; }, "{} restart every " + length(width), true);
+    add([=](int64_t i) { return i % width; }, "{} restart every " + length(width), FaultKind::scale_block);
   }
 
   const std::vector<IndexMap>& list() const { return list_; }
@@ -64,8 +66,9 @@ class Formulas {
     return fmt::format("{} {}", count, count == 1 && axis_ == "rows" ? "row" : axis_);
   }
 
-  void add(std::function<int64_t(int64_t)> at, std::string words, bool regroups = false) {
-    list_.push_back({std::move(at), std::move(words), regroups});
+  void add(std::function<int64_t(int64_t)> at, std::string words,
+           FaultKind of_scales = FaultKind::scale_layout) {
+    list_.push_back({std::move(at), std::move(words), of_scales});
   }
 
   void add_shifts(int64_t width) {
@@ -92,16 +95,21 @@ class Formulas {
         fmt::format("neighbouring runs of {} exchange {{}}", length(width)));
   }
 
-  // A pointer that moves on by the wrong amount from tile to tile, or not at all within one.
+  // One load serves a whole tile.
+  void add_repeat(int64_t width) {
+    if (width == unit_) return;
+    add([=, unit = unit_](int64_t i) { return i / width * width + i % unit; },
+        fmt::format("each run of {} repeats the first of {{}}", length(width)), FaultKind::scale_block);
+  }
+
+  // A pointer that moves on by the wrong amount from tile to tile.
   void add_steps(int64_t width) {
     for (const int64_t step : std::set{unit_, width / 4, width / 2, 2 * width, 4 * width}) {
       if (step == width || step == 0 || step % unit_ != 0) continue;
       add([=](int64_t i) { return i / width * step + i % width; },
-          fmt::format("{{}} move on by {} for every {}", length(step), length(width)), true);
+          fmt::format("{{}} move on by {} for every {}", length(step), length(width)),
+          FaultKind::scale_stride);
     }
-    if (width == unit_) return;
-    add([=](int64_t i) { return i / width * width; },
-        fmt::format("each run of {} repeats the first of {{}}", length(width)), true);
   }
 
   void add_reversals(int64_t width) {
@@ -132,8 +140,10 @@ class Parts {
       codes_[side].read(subject, unscaled, side, row, 1);
       for (int64_t run = -kRowsBefore * runs_; run < (kRowsReached - kRowsBefore) * runs_; ++run) {
         const int64_t at = scale_address(right.scales, subject.operand(side), row, run * unit);
-        const bool inside = at != Fetch::kMasked && at < right.scales.memory.size();
-        scales_[side].push_back(inside ? right.scale_value(right.scales.memory[at]) : 1);
+        const bool inside = at < right.scales.memory.size();
+        double scale = 1;
+        if (at != Fetch::kMasked) scale = inside ? right.scale_value(right.scales.memory[at]) : NAN;
+        scales_[side].push_back(scale);
       }
     }
     for (int64_t run = 0; run < runs_; ++run) dots_.push_back(dot(run, run));
@@ -145,7 +155,8 @@ class Parts {
 
   double error() const { return error_; }
 
-  // What is left of the error if run i takes what is moved from run sources[i].
+  // What is left of the error if run i takes what is moved from run sources[i]. NaN if that is not in the
+  // file.
   double miss(std::span<const int64_t> sources, Moved moved) const {
     double sum = 0;
     for (int64_t run = 0; run < runs_; ++run) {
@@ -189,6 +200,37 @@ std::vector<int64_t> sources_of(const IndexMap& map, int64_t count, int64_t unit
   return sources;
 }
 
+// The formulas along K for what is moved: scales move in whole tiles.
+std::vector<IndexMap> k_formulas(const Subject& subject, Moved moved, int64_t least_unit) {
+  int64_t unit = moved.any_codes() ? least_unit : kWhole;
+  for (int side = 0; side < 2; ++side) {
+    if (moved.scales(side)) unit = std::min(unit, subject.operand(side).tile().cols);
+  }
+  Formulas formulas(round_up(subject.k_count(), unit), unit, "k");
+  for (const int64_t width : split_widths(subject.k_count(), kMostSplits)) formulas.add_restart(width);
+  return formulas.list();
+}
+
+// The share of the probes' squared errors that a formula leaves, or anything past kMostLeft. A probe for
+// which it reads outside the file has no say.
+double share_left(std::span<const Parts> probes, std::span<const int64_t> sources, Moved moved) {
+  double all = 0;
+  for (const Parts& probe : probes) all += probe.error() * probe.error();
+  double left = 0;
+  int judged = 0;
+  for (const Parts& probe : probes) {
+    const double miss = probe.miss(sources, moved);
+    if (std::isnan(miss)) {
+      all -= probe.error() * probe.error();
+      continue;
+    }
+    ++judged;
+    left += miss * miss;
+    if (left > kMostLeft * all) break;
+  }
+  return judged > 0 ? left / all : 1;
+}
+
 // Each row of a matrix takes what is moved from row map(row).
 Fault row_map_fault(const Subject& subject, int side, Moved moved, const IndexMap& map) {
   const auto apply = [=, &operand = subject.operand(side), at = map.at](Reading& reading) {
@@ -221,28 +263,18 @@ std::vector<Fault> likely_k_formulas(const Trial& trial) {
   const int64_t k_count = subject.k_count();
   const int64_t unit = std::min<int64_t>(kKMultiple, shared_scale_width(subject.source.inputs));
   std::vector<Parts> probes;
-  double all_error = 0;
   for (const int64_t element : trial.some_wrong(kProbes)) {
     Parts parts(subject, element, unit);
-    if (!std::isfinite(parts.error())) continue;
-    all_error += parts.error() * parts.error();
-    probes.push_back(std::move(parts));
+    if (std::isfinite(parts.error())) probes.push_back(std::move(parts));
   }
   if (probes.empty()) return {};
-  Formulas formulas(k_count, unit, "k");
-  for (const int64_t width : split_widths(k_count, kMostSplits)) formulas.add_restart(width);
-  const std::vector<IndexMap>& maps = formulas.list();
-  const std::vector<Moved> movable = movable_along_k(subject);
-
-  // What each formula leaves of the errors with each thing moved, or anything past kMostLeft.
-  std::vector<double> left(maps.size() * movable.size());
-  parallel_for("trying formulas", std::ssize(maps), [&](int64_t i, int) {
-    const std::vector<int64_t> sources = sources_of(maps[i], k_count, unit);
-    for (size_t j = 0; j < movable.size(); ++j) {
-      double& share = left[j * maps.size() + i];
-      for (size_t p = 0; p < probes.size() && share <= kMostLeft; ++p)
-        share += std::pow(probes[p].miss(sources, movable[j]), 2) / all_error;
-    }
+  std::vector<std::pair<Moved, IndexMap>> candidates;
+  for (const Moved moved : movable_along_k(subject)) {
+    for (IndexMap& map : k_formulas(subject, moved, unit)) candidates.emplace_back(moved, std::move(map));
+  }
+  std::vector<double> left(candidates.size());
+  parallel_for("trying formulas", std::ssize(candidates), [&](int64_t i, int) {
+    left[i] = share_left(probes, sources_of(candidates[i].second, k_count, unit), candidates[i].first);
   });
   std::vector<size_t> best;
   for (size_t i = 0; i < left.size(); ++i) {
@@ -255,8 +287,7 @@ std::vector<Fault> likely_k_formulas(const Trial& trial) {
   std::vector<Fault> faults;
   std::set<std::pair<uint32_t, std::vector<int64_t>>> seen;
   for (const size_t i : best) {
-    const IndexMap& map = maps[i % maps.size()];
-    const Moved moved = movable[i / maps.size()];
+    const auto& [moved, map] = candidates[i];
     const std::vector<int64_t> sources = sources_of(map, k_count, unit);
     if (!seen.emplace(moved.parts, sources).second) continue;
     KMap meetings{unit};
@@ -290,7 +321,14 @@ std::vector<Fault> likely_row_formulas(const Trial& trial) {
           known->second =
               expected.outside || std::abs(output - expected.exact) <= trial.tolerance(expected, output);
         }
-        if (known->second) faults.push_back(std::move(fault));
+        if (!known->second) continue;
+        // Whole rows that are out of place in only a part of the output were not loaded so, but stored so.
+        if (trial.is_confined() && moved.any_codes() && moved.scales(side) == has_scale_rows) {
+          fault.name = {FaultKind::stray_store, "",
+                        fmt::format(fmt::runtime(map.words),
+                                    fmt::format("the outputs for {}'s rows", operand_name(side)))};
+        }
+        faults.push_back(std::move(fault));
       }
     }
   }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
 #include "verify/diff/diagnose.h"
 #include "verify/diff/error_marks.h"
 #include "verify/diff/identify.h"
@@ -29,27 +30,44 @@ class Judge {
   Ruling rule() && {
     if (fits_widened() || fits_tf32() || fits_fast_accumulation() || fits_quantized() || fits_narrow_sums())
       return std::move(ruling_);
-    std::ranges::stable_sort(assumed_, {}, &Variant::is_loose);
+    // If an allowed arithmetic's noise covers the output, any fault on top of that would fit by chance. A
+    // fault whose very sums the output has still counts.
+    const auto covering = std::ranges::find_if(unproven_, [&](const Variant& one) { return covers(one); });
+    if (covering != unproven_.end()) std::erase_if(assumed_, std::mem_fn(&Variant::is_loose));
+    // A fault is put down to the first of these that it fits under.
+    std::ranges::stable_sort(assumed_, {}, [&](const Variant& one) {
+      return std::pair(one.cheaper && !is_allowed(one.cheaper->kind), one.is_loose);
+    });
     trial_.assume(assumed_);
-    ruling_.explanations = explain(Catalogue(subject_), trial_);
-    if (ruling_.explanations.empty())
-      static_cast<void>(
-          std::ranges::any_of(unproven_, [&](const Variant& variant) { return fits(variant); }));
+    const Diagnosis diagnosis = explain(Catalogue(subject_), trial_);
+    ruling_.explanations = diagnosis.explanations;
+    ruling_.clue = diagnosis.clue;
+    if (ruling_.explanations.empty() && covering != unproven_.end()) fits(*covering);
+    if (ruling_.explanations.empty() && ruling_.clue.empty() && possible_ && covers(*possible_)) {
+      ruling_.clue =
+          fmt::format("{}, but do not show that pattern; {} would pass them", possible_->cheaper->detail,
+                      option_text("allow", name(possible_->cheaper->kind)));
+    }
     return std::move(ruling_);
   }
 
  private:
   bool is_allowed(FaultKind kind) const { return std::ranges::count(allowed_, kind) > 0; }
 
+  std::optional<Comparison> passing(const Variant& variant) const {
+    const Reading reading = variant.of(ruling_.plain.reading);
+    if (!trial_.is_near(reading)) return std::nullopt;
+    Standing standing = standing_of(subject_, reading);
+    if (!standing.passes()) return std::nullopt;
+    return Comparison{variant.name, reading, std::move(standing)};
+  }
+  bool covers(const Variant& variant) const { return passing(variant).has_value(); }
+
   // If the whole output fits, that is the ruling.
   bool fits(const Variant& variant) {
-    const Reading reading = variant.of(ruling_.plain.reading);
-    if (!trial_.is_near(reading)) return false;
-    Standing standing = standing_of(subject_, reading);
-    if (!standing.passes()) return false;
-    ruling_.other = {variant.name, reading, std::move(standing)};
-    if (variant.cheaper) ruling_.explanations = {{*variant.cheaper}};
-    return true;
+    ruling_.other = passing(variant);
+    if (ruling_.other && variant.cheaper) ruling_.explanations = {{*variant.cheaper}};
+    return ruling_.other.has_value();
   }
 
   // For a variant with sums of its own: those must also account for most of the error.
@@ -90,7 +108,12 @@ class Judge {
     if (narrow.is_shown && !narrow.has_odd_gain && fits(narrow.variant)) return true;
     const bool allowed = is_allowed(FaultKind::narrow_accumulation);
     if (narrow.is_shown || allowed) assumed_.push_back(narrow.variant);
-    if (allowed && !narrow.is_shown && !narrow.has_odd_gain) unproven_.push_back(narrow.variant);
+    if (narrow.is_shown || narrow.has_odd_gain) return false;
+    if (allowed) {
+      unproven_.push_back(narrow.variant);
+    } else {
+      possible_ = narrow.variant;
+    }
     return false;
   }
 
@@ -171,6 +194,7 @@ class Judge {
   Excerpt excerpt_;                                   // Of the wrong outputs, first of all.
   std::vector<Variant> assumed_ = {plain_variant()};  // What a fault may come on top of.
   std::vector<Variant> unproven_;                     // Allowed, but the output bears no mark of them.
+  std::optional<Variant> possible_;                   // Neither allowed nor shown.
 };
 
 }  // namespace

@@ -19,6 +19,8 @@ namespace {
 // Every width of a part is tried up to this, and beyond it those of split-K.
 constexpr int64_t kWidestEveryPart = 2048;
 constexpr int64_t kMostParts = 4096;
+// Where K is no longer than that, cuBLAS also has parts of this width.
+constexpr int64_t kNarrowestPart = 8;
 // A scheme's pattern is there if the errors hold about all of it. Noise before the rounding blurs it a
 // little.
 constexpr double kLeastSlope = 0.6;
@@ -43,10 +45,12 @@ enum class Adding : uint8_t {
   in_f32,         // The parts are rounded, and added in f32.
   in_16_bits,     // The parts are rounded, and so is each sum, as by atomic adds.
   to_16_bit_sum,  // Each f32 part is added to a 16-bit accumulator.
+  after_scaling,  // Each part lies within one tile of scales, and is rounded before those. The sum is f32.
 };
 
 // The scales of whole rows that are applied only after the rounding: a bit for each side.
 using Late = int;
+constexpr Late kBothSides = 3;
 
 struct Scheme {
   Format format;
@@ -56,11 +60,17 @@ struct Scheme {
   Late late = 0;
 };
 
-// The running sums of each output's products, at every 32 k.
+// The widths of all parts are multiples of this.
+int64_t part_unit(int64_t k_count) { return k_count <= kWidestEveryPart ? kNarrowestPart : kKMultiple; }
+
+// The running sums of each output's products, after each block of part_unit() k.
 class RunningSums {
  public:
   RunningSums(const Subject& subject, const Reading& reading)
-      : subject_(subject), blocks_(subject.k_count() / kKMultiple), sums_((blocks_ + 1) * subject.size()) {
+      : subject_(subject),
+        unit_(part_unit(subject.k_count())),
+        blocks_(subject.k_count() / unit_),
+        sums_((blocks_ + 1) * subject.size()) {
     const int held = subject.out.rows() <= subject.cols() ? 0 : 1;
     std::array<Rows, 2> rows;
     rows[held].read(subject, reading, held, 0, subject.operand(held).rows());
@@ -71,28 +81,15 @@ class RunningSums {
                    &rows[held].values[i * subject.k_count()], rows[1 - held].values.data());
       }
     }
-    for (int side = 0; side < 2; ++side) {
-      const ScaledTensor& operand = subject.operand(side);
-      const MatrixView matrix = operand.matrix();
-      for (int64_t i = 0; i < subject.size(); ++i) {
-        const int64_t row = side == 0 ? subject.a_row(i) : subject.b_row(i);
-        const double scale = has_row_scale(operand) ? matrix.scale(row, 0, ScaleDecode::ocp) : 1;
-        row_scales_[side].push_back(scale * matrix.second_factor(row));
-      }
-    }
   }
 
   // What the scheme hands to the output's own rounding.
   std::vector<double> results(const Scheme& scheme) const {
     const int64_t count = subject_.size();
     const int bits = spec(scheme.format).mantissa_bits;
-    const int64_t step = scheme.width / kKMultiple;
+    const int64_t step = scheme.width / unit_;
     const int64_t parts = scheme.parts > 0 ? scheme.parts : ceil_div(blocks_, step);
-    std::vector<double> factors(count, 1);
-    for (int side = 0; side < 2; ++side) {
-      for (int64_t i = 0; i < count && (scheme.late >> side & 1) != 0; ++i)
-        factors[i] /= row_scales_[side][i];
-    }
+    const std::vector<double> factors = inverse_scales(scheme.late, 0, false);
     std::vector<double> totals(count);
     std::vector<double> part(count);
     for (int64_t index = 0; index < parts; ++index) {
@@ -101,6 +98,12 @@ class RunningSums {
         const double* const from = &sums_[block * count];
         const double* const to = &sums_[std::min(block + step, blocks_) * count];
         for (int64_t i = 0; i < count; ++i) part[i] += (to[i] - from[i]) * factors[i];
+      }
+      if (scheme.adding == Adding::after_scaling) {
+        const std::vector<double> inverses = inverse_scales(kBothSides, index * scheme.width, true);
+        for (int64_t i = 0; i < count; ++i)
+          totals[i] += rounded_to_bits(part[i] * inverses[i], bits) / inverses[i];
+        continue;
       }
       if (scheme.adding != Adding::to_16_bit_sum) round_all(part, bits);
       for (int64_t i = 0; i < count; ++i) totals[i] += part[i];
@@ -116,19 +119,37 @@ class RunningSums {
     for (double& value : values) value = rounded_to_bits(value, bits);
   }
 
+  // For each output, 1 over the scales of `sides` at `k`. Tiles count only if `of_tiles`.
+  std::vector<double> inverse_scales(Late sides, int64_t k, bool of_tiles) const {
+    std::array<std::vector<double>, 2> of_rows;
+    for (int side = 0; side < 2; ++side) {
+      const ScaledTensor& operand = subject_.operand(side);
+      const MatrixView matrix = operand.matrix();
+      of_rows[side].assign(operand.rows(), 1);
+      for (int64_t row = 0; row < operand.rows() && (sides >> side & 1) != 0; ++row) {
+        const double scale = of_tiles || has_row_scale(operand) ? matrix.scale(row, k, ScaleDecode::ocp) : 1;
+        of_rows[side][row] = 1 / (scale * matrix.second_factor(row));
+      }
+    }
+    std::vector<double> inverses;
+    for (const double of_a : of_rows[0]) {
+      for (const double of_b : of_rows[1]) inverses.push_back(of_a * of_b);
+    }
+    return inverses;
+  }
+
   void add_output(int64_t element, const double* x, const double* y) {
     double total = 0;
     for (int64_t block = 0; block < blocks_; ++block) {
-      total += std::transform_reduce(x + block * kKMultiple, x + (block + 1) * kKMultiple,
-                                     y + block * kKMultiple, 0.0);
+      total += std::transform_reduce(x + block * unit_, x + (block + 1) * unit_, y + block * unit_, 0.0);
       sums_[(block + 1) * subject_.size() + element] = total;
     }
   }
 
   const Subject& subject_;
+  int64_t unit_;
   int64_t blocks_;
   std::vector<double> sums_;  // [blocks + 1, outputs]
-  std::array<std::vector<double>, 2> row_scales_;
 };
 
 std::vector<Scheme> usual_schemes(const Subject& subject) {
@@ -136,6 +157,7 @@ std::vector<Scheme> usual_schemes(const Subject& subject) {
   std::set<int64_t, std::greater<>> widths;
   for (int64_t width = kKMultiple; width < std::min(k_count, kWidestEveryPart); width += kKMultiple)
     widths.insert(width);
+  for (int64_t width = part_unit(k_count); width < kKMultiple; width *= 2) widths.insert(width);
   widths.merge(split_widths(k_count, kMostUnknownParts));
   std::erase_if(widths, [&](int64_t width) { return k_count > kMostParts * width; });
 
@@ -143,13 +165,19 @@ std::vector<Scheme> usual_schemes(const Subject& subject) {
   for (int side = 0; side < 2; ++side) {
     if (has_row_scale(subject.operand(side)) || subject.operand(side).second_scales()) late |= 1 << side;
   }
+  const int64_t scale_width = shared_scale_width(subject.source.inputs);
+  const bool has_float_tiles =
+      scale_width < k_count && (subject.operand(0).block_format().has_float_scales() ||
+                                subject.operand(1).block_format().has_float_scales());
   std::vector<Scheme> schemes;
   for (const Format format : {Format::bf16, Format::f16}) {
     // A kernel with an output of 16 bits has its partial sums in that format, or in bf16.
     if (format == Format::f16 && subject.format == Format::bf16 && !subject.has_f16_operand()) continue;
-    for (const Late some : {3, 2, 1}) {
+    for (const Late some : {kBothSides, 2, 1}) {
       if ((some & late) == some) schemes.push_back({format, Adding::in_f32, k_count, 0, some});
     }
+    for (int64_t width = kKMultiple; has_float_tiles && width <= scale_width; width *= 2)
+      schemes.push_back({format, Adding::after_scaling, width});
     for (const Late applied : std::set{0, late}) {
       for (const Adding adding : {Adding::in_16_bits, Adding::in_f32, Adding::to_16_bit_sum}) {
         for (const int64_t width : widths) schemes.push_back({format, adding, width, 0, applied});
@@ -181,22 +209,25 @@ std::vector<double> errors_of(std::vector<double> results, std::span<const Expec
   return results;
 }
 
+// An output that the scheme and the exact sum both give says nothing, and is not counted.
 double reproduced_share(const Subject& subject, std::span<const Expectation> expected,
                         const std::vector<double>& results) {
-  const auto most_missed = static_cast<int64_t>((1 - kLeastReproduced) * static_cast<double>(subject.size()));
-  int64_t missed = 0;
+  const double most_missed = (1 - kLeastReproduced) * static_cast<double>(subject.size());
+  double missed = 0;
+  double met = 0;
   double bits = 0;
-  for (int64_t i = 0; i < subject.size() && missed <= most_missed; ++i) {
+  for (int64_t i = 0; i < subject.size(); ++i) {
     const float output = subject.value(i);
     if (!std::isfinite(expected[i].exact)) continue;
     if (ideal_output(subject.right, results[i]) != output) {
-      ++missed;
+      if (++missed > most_missed) return 0;
     } else if (ideal_output(subject.right, expected[i].exact) != output) {
+      ++met;
       // A guess would have had about this many numbers to choose from.
       bits += std::log2(2 + std::abs(output - expected[i].exact) / half_ulp(subject.format, output));
     }
   }
-  return bits < kLeastBits ? 0 : 1 - static_cast<double>(missed) / static_cast<double>(subject.size());
+  return bits < kLeastBits ? 0 : met / (met + missed);
 }
 
 // The 16-bit format of which the small outputs end in more zero bits than chance, or their exact sums, do.
@@ -204,7 +235,7 @@ std::optional<Format> format_of_zeros(const Subject& subject, std::span<const Ex
   // An addend that meets a rounded sum leaves such zeros too.
   if (subject.bias.size() > 0 || subject.acc.size() > 0) return std::nullopt;
   for (const Format format : {Format::bf16, Format::f16}) {
-    bool holds_all = subject.format == format || subject.format == Format::f32;
+    bool holds_all = spec(subject.format).mantissa_bits >= spec(format).mantissa_bits;
     std::array<double, 2> zeros{};  // Of the outputs, and of the exact sums.
     std::array<double, 2> counts{};
     for (int64_t i = 0; i < subject.size() && holds_all; ++i) {
@@ -234,6 +265,8 @@ std::string words_for(const Scheme& scheme, bool is_exact, int64_t k_count) {
           : fmt::format("{} partial sums of {} k", ceil_div(k_count, scheme.width), scheme.width);
   if (scheme.adding == Adding::to_16_bit_sum)
     return fmt::format("{} are added to an accumulator of {}", sums, format);
+  if (scheme.adding == Adding::after_scaling)
+    return fmt::format("{} are rounded to {} before they are scaled", sums, format);
   if (!is_exact) return fmt::format("{} are rounded to {}", sums, format);
   if (scheme.adding == Adding::in_f32)
     return fmt::format("{} are stored as {}, and added in f32", sums, format);
@@ -291,7 +324,7 @@ NarrowSums narrow_sums_of(const Excerpt& excerpt, const Noise& right) {
     Scheme scheme = schemes[best - showings.begin()];
     words = words_for(scheme, best->is_exact(), k_count);
     allow(scheme);
-    if (!best->is_exact()) {
+    if (!best->is_exact() && scheme.adding != Adding::after_scaling) {
       allow_unordered(scheme.format, scheme.width >= k_count ? 2 : kLeastUnorderedParts);
       scheme.adding = Adding::in_16_bits;
       allow(scheme);

@@ -28,8 +28,9 @@ std::vector<QuantizeOptions> usual_quantizers(const ScaledTensor& weight) {
         quantizers.push_back({.format = format, .tile = tile, .rule = rule});
       };
       if (rule == ScaleRule::vllm_floor) continue;  // A known bug.
-      add(Tile());
-      if (spec(format).bits() < 8) continue;
+      const bool has_8_bits = spec(format).bits() == 8;
+      if (has_8_bits || !spec(rule).gives_f32()) add(Tile());
+      if (!has_8_bits) continue;
       add({1, kFp8Block.tile.cols});
       if (!spec(rule).gives_f32()) continue;
       add(kRowTile);
@@ -91,7 +92,11 @@ Quantizers quantizing_variants(const Subject& subject, const Excerpt& excerpt) {
   const bool finite = std::ranges::all_of(amaxes, [](float value) { return std::isfinite(value); });
   const Subject& part = excerpt.subject();
   const std::vector<Expectation> expected = expect_all(part, part.right);
+  const auto past_rounding = [&](int64_t i, double sum) {
+    return std::max(std::abs(part.value(i) - sum) - half_ulp(part.format, sum), 0.0);
+  };
   const double error = rms_of(expected, [&](int64_t i) { return part.value(i) - expected[i].exact; });
+  const double excess = rms_of(expected, [&](int64_t i) { return past_rounding(i, expected[i].exact); });
 
   struct Ranked {
     double left;  // The RMS error that remains.
@@ -120,10 +125,13 @@ Quantizers quantizing_variants(const Subject& subject, const Excerpt& excerpt) {
     const auto quantized = std::make_shared<Quantized>(subject, excerpt, options, inputs.a, own);
     const std::string how =
         to_string(format) + (options.rule ? fmt::format(", by the rule {}", name(*options.rule)) : "");
-    // Taking the quantizer's errors out of errors that hold them leaves error^2 - own^2.
+    // Taking the quantizer's errors out of errors that hold them leaves error^2 - own^2. Where the output's
+    // rounding dwarfs them, it leaves nothing past that rounding.
+    const bool is_held = error * error - left * left > own * own / 2 && own > error / 4;
+    const bool is_all = rms_of(expected, [&](int64_t i) { return past_rounding(i, sum[i]); }) < excess / 2;
     ranked.push_back(
         {left,
-         error * error - left * left > own * own / 2 && own > error / 4,
+         is_held || is_all,
          {.name = "the exact sum with a quantized to " + how,
           .apply = [quantized](Reading& reading) { quantized->apply(reading); },
           .cheaper = NamedFault{FaultKind::quantized_activations, "a", "the kernel quantizes a to " + how},

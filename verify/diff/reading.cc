@@ -31,9 +31,28 @@ int safe_depth(const Reading& reading, int side) {
   return side == 0 ? of_a : kKeptBits - of_a;
 }
 
-double rounded_to(Format format, double value) {
-  return to_float(format, convert(Format::f32, from_double(Format::f32, value), format));
-}
+// Rounds to a format by way of f32, as a kernel does.
+class Rounder {
+ public:
+  explicit Rounder(Format format)
+      : format_(format),
+        mantissa_bits_(spec(format).mantissa_bits),
+        least_normal_(power_of_two(spec(format).min_exponent())),
+        top_binade_(power_of_two(spec(format).max_exponent())) {}
+
+  double operator()(double value) const {
+    const double size = std::abs(value);
+    if (size < top_binade_ && (size >= least_normal_ || size == 0))
+      return rounded_to_bits(static_cast<float>(value), mantissa_bits_);
+    return to_float(format_, convert(Format::f32, from_double(Format::f32, value), format_));
+  }
+
+ private:
+  Format format_;
+  int mantissa_bits_;
+  double least_normal_;
+  double top_binade_;
+};
 
 double cut_if_subnormal(Format format, double value) {
   const double least_normal = power_of_two(spec(format).min_exponent());
@@ -69,6 +88,7 @@ class RowReader {
         segment_(std::min(shared_scale_width(subject.source.inputs), width_)),
         safe_depth_(safe_depth(reading, side)),
         outside_scale_(scale_bits(operand_.scale_format, reading.outside.value_or(0))),
+        widened_(reading.widened.value_or(Format::f32)),
         codes_(width_) {
     const bool f16 = subject.has_f16_operand() || reading.widened == Format::f16;
     least_normal_ = power_of_two(spec(f16 ? Format::f16 : Format::bf16).min_exponent());
@@ -137,7 +157,7 @@ class RowReader {
   double fetch_scale(int64_t row, int64_t k) {
     const uint32_t bits = load(operand_.scales, row, k, static_cast<uint32_t>(E8m0::one), outside_scale_);
     const double scale = with_second_scale(operand_.scale_value(bits)) * (side_ == 0 ? reading_.gain : 1);
-    return reading_.narrow_scale ? rounded_to(*reading_.widened, scale) : scale;
+    return reading_.narrow_scale ? widened_(scale) : scale;
   }
 
   void read_segment(int64_t row, int64_t begin, int64_t end, double* values, double* magnitudes,
@@ -166,6 +186,7 @@ class RowReader {
       top_square = std::max(top_square, (largest * size) * (largest * size));
       facts_.last_bit = std::min(facts_.last_bit, last + last_bit(size));
       facts_.infinite_scale |= std::isinf(scale);
+      facts_.scale = scale;
       largest_scale = std::max(largest_scale, size);
     }
     int deep = 0;
@@ -179,7 +200,7 @@ class RowReader {
     for (int64_t i = 0; i < width_; ++i) {
       if (reading_.flushes_scaled && std::abs(values[i]) < std::numeric_limits<float>::min()) values[i] = 0;
       if (reading_.cuts_subnormals) values[i] = cut_if_subnormal(*reading_.widened, values[i]);
-      if (reading_.widened) values[i] = rounded_to(*reading_.widened, values[i]);
+      if (reading_.widened) values[i] = widened_(values[i]);
       if (reading_.tf32 != Tf32::none) values[i] = as_tf32(values[i], reading_.tf32);
       const double size = std::abs(values[i]);
       magnitudes[i] = size > 0 && std::isfinite(size) ? std::max(magnitudes[i], size) : 0;
@@ -194,6 +215,7 @@ class RowReader {
   int64_t segment_;  // The k among which a kernel can regroup products: those that share both scales.
   int safe_depth_;
   uint32_t outside_scale_;
+  Rounder widened_;
   float second_scale_ = 1;  // Of the present row.
   double least_normal_;  // Of the type that a decomposed dot widens to, where subnormals keep its exponent.
   std::vector<uint32_t> codes_;

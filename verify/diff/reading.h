@@ -103,6 +103,7 @@ struct Reading {
   double gain = 1;  // Of the products.
   int acc_times = 1;
   int bias_times = 1;
+  std::array<bool, 2> scales_bias{};  // Whether the bias is also multiplied by a row scale of a, and of b.
 
   std::optional<Format> widened;  // Scaled operands are rounded to this format,
   bool narrow_scale = false;      // and so are the scales, beforehand.
@@ -200,6 +201,7 @@ struct Rows {
     int last_bit = CodeValue::kFar;  // Every value is a multiple of 2^last_bit.
     bool outside = false;            // Some of it came from past the end of a buffer.
     bool infinite_scale = false;
+    double scale = 1;  // That of its last k.
   };
 
   // Decodes rows [first, first + count) of operand `side`, keeping the storage that it has.

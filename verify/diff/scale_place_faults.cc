@@ -226,7 +226,7 @@ void add_blocks(Catalogue& catalogue) {
                        [=](int64_t k) { return k / width; });
     });
   }
-  for (const int64_t height : {1, 32, 128}) {
+  for (const int64_t height : {1, 16, 32, 64, 128, 256}) {
     add_placed(catalogue, scale_block, fmt::format("the scale steps every {} rows", height), Rarity::rare,
                [&](const Grid& grid) {
                  const Tile own = grid.operand.tile();

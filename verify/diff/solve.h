@@ -8,6 +8,8 @@ namespace mxref::verify {
 
 // suggest.cc: sentinels that survived, a gain of any power of two, and a byte whose rows are all NaN.
 void add_suggested_faults(Catalogue& catalogue, const Trial& trial);
+// The one factor on all products that fits some outputs best.
+double common_gain(const Trial& trial);
 // The last rows or columns, if they are all that is wrong and bear no relation to their sums.
 std::optional<Fault> unwritten_edge(const Trial& trial);
 

@@ -192,6 +192,22 @@ void add_suggested_faults(Catalogue& catalogue, const Trial& trial) {
   add_nan_bytes(catalogue, trial, 1);
 }
 
+double common_gain(const Trial& trial) {
+  const Excerpt excerpt(trial.subject(), Excerpt::kSmall, trial.some_wrong(Excerpt::kSmall));
+  const Subject& part = excerpt.subject();
+  const std::vector<Expectation> expected = expect_all(part, part.right);
+  double squares = 0;
+  double both = 0;
+  for (int64_t i = 0; i < part.size(); ++i) {
+    const double right = (expected[i].exact - part.addend(i)) / expected[i].size;
+    const double given = (part.value(i) - part.addend(i)) / expected[i].size;
+    if (!std::isfinite(right * given)) continue;
+    squares += right * right;
+    both += right * given;
+  }
+  return squares > 0 ? both / squares : 1;
+}
+
 std::optional<Fault> unwritten_edge(const Trial& trial) {
   const Subject& subject = trial.subject();
   const std::array<int64_t, 2> sizes = {subject.out.rows(), subject.cols()};

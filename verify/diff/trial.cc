@@ -18,6 +18,10 @@ constexpr int64_t kScatteredProbes = 16;
 // A fault may widen the bound this many times, as by doubling a few scales. Where it widens it beyond that
 // and over half the error too, the output fits for want of precision.
 constexpr double kMostWidening = 8;
+// A screen gives up once so many more wrong probes are no closer than are, or so many in a row cannot be
+// judged.
+constexpr int kMostBehind = 5;
+constexpr int kMostUnjudged = 16;
 // A guess that meets a wrong output has had about error / tolerance places to fall. Those count as bits of
 // evidence, up to kMostBitsOfOne for an output, and this many are enough.
 constexpr double kTellingBits = 24;
@@ -48,6 +52,7 @@ Trial::Trial(const Subject& subject, Reading right, const Standing& standing)
     : subject_(subject),
       right_(std::move(right)),
       standing_(standing),
+      variants_{plain_variant()},
       loosest_(right_.noise),
       worst_(standing.worst(kWorstProbes)) {
   for (int64_t i = 0; i < subject.size(); ++i) {
@@ -66,7 +71,10 @@ Trial::Trial(const Subject& subject, Reading right, const Standing& standing)
 void Trial::assume(std::vector<Variant> variants) {
   variants_ = std::move(variants);
   std::vector<Expectation> plain;
-  for (const Probe& probe : probes_) plain.push_back(expect(subject_, right_, probe.element));
+  for (Probe& one : probes_) {
+    one = probe(one.element);
+    plain.push_back(expect(subject_, right_, one.element));
+  }
   for (const Variant& variant : variants_) {
     // The variant moves the sums by about as much under a fault as without one.
     const Reading reading = variant.of(right_);
@@ -125,9 +133,16 @@ std::vector<int64_t> Trial::some_wrong(int64_t count) const {
 }
 
 Trial::Probe Trial::probe(int64_t element) const {
-  if (!is_wrong(element)) return {element, 0, 0};
+  if (!is_wrong(element)) return {element};
+  const float output = subject_.value(element);
   const Expectation expected = expect(subject_, right_, element);
-  return {element, fit(subject_, right_, expected, subject_.value(element)).excess, expected.bound};
+  Probe made{element, fit(subject_, right_, expected, output).excess, expected.bound};
+  for (const Variant& variant : variants_) {
+    const Reading reading = variant.of(right_);
+    const double own = fit(subject_, reading, expect(subject_, reading, element), output).excess;
+    made.excess_under.push_back(std::min(own, made.excess));
+  }
+  return made;
 }
 
 bool Trial::is_near(const Reading& reading) const {
@@ -137,73 +152,87 @@ bool Trial::is_near(const Reading& reading) const {
   });
 }
 
-// One replay of a fault thus rules it out under all the variants. What is not finite, or not in the file, has
-// no say here.
-bool Trial::is_roughly_near(const Reading& reading) const {
-  return std::ranges::none_of(probes_, [&](const Probe& probe) {
+// It is no explanation to get just under the bound, or to widen it: most of the error must go. On top of a
+// variant, that is of the error which the variant leaves.
+Trial::Test Trial::close_test(std::optional<size_t> variant) const {
+  return [this, variant](const Probe& probe, const Reading& reading, const Expectation& expected) {
+    const Fit found = fit(subject_, reading, expected, subject_.value(probe.element));
+    if (!is_usual(reading, found)) return Outlook::refuted;
+    if (!is_wrong(probe.element)) return Outlook::closer;
+    const double before = variant ? probe.excess_under[*variant] : probe.excess;
+    const bool vague =
+        std::isfinite(expected.exact) && expected.bound > probe.excess / 2 + kMostWidening * probe.bound;
+    const bool halved = std::isfinite(found.excess) && found.excess <= before / 2;
+    return halved && !vague ? Outlook::closer : Outlook::no_closer;
+  };
+}
+
+// One replay of a fault thus rules it out under all the variants. What is not finite has no say here.
+bool Trial::passes_rough_screen(const Suspects& faults) const {
+  const auto test = [&](const Probe& probe, const Reading& reading, const Expectation& expected) {
     const float output = subject_.value(probe.element);
-    if (!std::isfinite(output) || is_unwritten(reading, probe.element)) return false;
-    const Expectation expected = expect(subject_, reading, probe.element);
-    const double rounding = 2 * half_ulp(reading.rounding, output);
-    return !expected.outside &&
-           !(std::abs(output - expected.exact) <= tolerance(expected, output) + rounding);
-  });
+    const double room = tolerance(expected, output) + 2 * half_ulp(reading.rounding, output);
+    return !std::isfinite(output) || std::abs(output - expected.exact) <= room ? Outlook::closer
+                                                                               : Outlook::refuted;
+  };
+  return variants_.size() == 1 || faults.empty() || screened(reading_of(faults), test);
 }
 
 bool Trial::may_explain(const Suspects& faults) const {
-  if (variants_.size() > 1 && !is_roughly_near(reading_of(faults))) return false;
-  return std::ranges::any_of(variants_, [&](const Variant& variant) {
-    const std::optional<Reading> reading = reading_of(variant, faults);
-    return reading && may_explain(*reading);
-  });
+  if (!passes_rough_screen(faults)) return false;
+  for (size_t i = 0; i < variants_.size(); ++i) {
+    const std::optional<Reading> reading = reading_of(variants_[i], faults);
+    if (reading && screened(*reading, close_test(i))) return true;
+  }
+  return false;
 }
 
 std::optional<Trial::Finding> Trial::explains(const Suspects& faults) {
-  if (variants_.size() > 1 && !is_roughly_near(reading_of(faults))) return std::nullopt;
-  for (const Variant& variant : variants_) {
-    const std::optional<Reading> reading = reading_of(variant, faults);
-    if (const auto remark = reading ? explains(*reading) : std::nullopt) return Finding{&variant, *remark};
+  if (!passes_rough_screen(faults)) return std::nullopt;
+  for (size_t i = 0; i < variants_.size(); ++i) {
+    const std::optional<Reading> reading = reading_of(variants_[i], faults);
+    if (!reading) continue;
+    if (const auto remark = explains(*reading, close_test(faults.empty() ? std::nullopt : std::optional(i))))
+      return Finding{&variants_[i], *remark};
   }
   return std::nullopt;
 }
 
-Trial::Screen Trial::screen(const Reading& reading) const {
-  int judged = 0;
+Trial::Screen Trial::screen(const Reading& reading, const Test& test) const {
+  int judged = 0;  // These three count wrong outputs.
   int unjudged = 0;
   int closer = 0;
   for (const Probe& probe : probes_) {
     if (is_unwritten(reading, probe.element)) continue;
     const Expectation expected = expect(subject_, reading, probe.element);
     if (expected.outside && !reading.outside) {
-      ++unjudged;
+      unjudged += is_wrong(probe.element) ? 1 : 0;
+      if (judged == 0 && unjudged == kMostUnjudged) return Screen::fails;
       continue;
     }
-    const Fit found = fit(subject_, reading, expected, subject_.value(probe.element));
-    if (!is_usual(reading, found)) return expected.outside ? Screen::fails_by_outside : Screen::fails;
+    const Outlook outlook = test(probe, reading, expected);
+    if (outlook == Outlook::refuted) return expected.outside ? Screen::fails_by_outside : Screen::fails;
     if (!is_wrong(probe.element)) continue;
     ++judged;
-    const bool vague =
-        std::isfinite(expected.exact) && expected.bound > probe.excess / 2 + kMostWidening * probe.bound;
-    const bool halved = std::isfinite(found.excess) && found.excess <= probe.excess / 2;
-    if (halved && !vague) ++closer;
+    closer += outlook == Outlook::closer ? 1 : 0;
+    if (judged - 2 * closer == kMostBehind) return Screen::fails;
   }
-  // It is no explanation to get just under the bound, or to widen it: most of the error must go.
   return 2 * closer >= judged && (unjudged == 0 || judged > 0) ? Screen::fits : Screen::fails;
 }
 
-std::optional<Reading> Trial::screened(Reading reading) const {
+std::optional<Reading> Trial::screened(Reading reading, const Test& test) const {
   for (const std::optional<uint32_t> outside : kOutsideGuesses) {
     reading.outside = outside;
-    const Screen result = screen(reading);
+    const Screen result = screen(reading, test);
     if (result == Screen::fits) return reading;
     if (result == Screen::fails) break;
   }
   return std::nullopt;
 }
 
-std::optional<std::string> Trial::explains(const Reading& reading) {
+std::optional<std::string> Trial::explains(const Reading& reading, const Test& test) {
   // Each round either decides, or finds an element that rules out what the screen chose.
-  while (const std::optional<Reading> chosen = screened(reading)) {
+  while (const std::optional<Reading> chosen = screened(reading, test)) {
     std::atomic<int64_t> refuting = -1;
     std::vector<Counts> by_thread(thread_count());
     expect_all(subject_, *chosen, [&](int64_t first, std::span<const Expectation> row, int thread) {

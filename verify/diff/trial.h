@@ -24,6 +24,7 @@ class Trial {
 
   const Subject& subject() const { return subject_; }
   bool is_wrong(int64_t element) const { return standing_.wrong[element] != 0; }
+  bool is_confined() const { return confined_; }
   bool is_judged(int64_t element) const { return !confined_ || is_wrong(element); }
   // The elements that the right reading does not explain.
   const std::vector<int64_t>& wrong() const { return wrong_; }
@@ -42,7 +43,7 @@ class Trial {
   // Whether the probed elements are usual for the reading.
   bool is_near(const Reading& reading) const;
   // Whether they are, with something in the memory past the buffers, and have lost most of their error.
-  bool may_explain(const Reading& reading) const { return screened(reading).has_value(); }
+  bool may_explain(const Reading& reading) const { return screened(reading, close_test({})).has_value(); }
   // Whether that holds under some variant. These three are safe from several threads.
   bool may_explain(const Suspects& faults) const;
 
@@ -58,22 +59,29 @@ class Trial {
 
   struct Probe {
     int64_t element;
-    double excess;  // These two are the right reading's, for a wrong output.
-    double bound;
+    // For a wrong output: the right reading's excess and bound, and the least excess without a fault under
+    // each variant.
+    double excess = 0;
+    double bound = 0;
+    std::vector<double> excess_under;
   };
+  enum class Outlook : uint8_t { refuted, no_closer, closer };
+  // What a probe says of a reading, given what that expects of it.
+  using Test = std::function<Outlook(const Probe&, const Reading&, const Expectation&)>;
   enum class Screen : uint8_t { fits, fails, fails_by_outside };
 
   std::optional<Reading> reading_of(const Variant& variant, const Suspects& faults) const;
-  bool is_roughly_near(const Reading& reading) const;
-  Screen screen(const Reading& reading) const;
-  std::optional<Reading> screened(Reading reading) const;
-  std::optional<std::string> explains(const Reading& reading);
+  Test close_test(std::optional<size_t> variant) const;
+  bool passes_rough_screen(const Suspects& faults) const;
+  Screen screen(const Reading& reading, const Test& test) const;
+  std::optional<Reading> screened(Reading reading, const Test& test) const;
+  std::optional<std::string> explains(const Reading& reading, const Test& test);
   Probe probe(int64_t element) const;
 
   const Subject& subject_;
   Reading right_;
   const Standing& standing_;
-  std::vector<Variant> variants_ = {plain_variant()};
+  std::vector<Variant> variants_;
   Noise loosest_;  // Covers all the variants.
   bool confined_ = false;
   std::vector<int64_t> wrong_;
