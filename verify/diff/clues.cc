@@ -17,6 +17,10 @@ constexpr double kMostChance = 1e-3;
 constexpr double kFactorSpread = 0.02;
 // A region has at least this share of its outputs wrong.
 constexpr double kLeastDensity = 0.25;
+constexpr double kFullDensity = 0.8;
+// Fewer right rows or columns than a tile has may be right by chance, as may so many between wrong ones.
+constexpr int64_t kLeastTile = 8;
+constexpr int64_t kMostChanceGap = 2;
 constexpr size_t kFactorsShown = 8;
 
 // The places at which `counts` is not zero.
@@ -28,6 +32,15 @@ std::vector<Interval> intervals_of(const std::vector<int64_t>& counts) {
     ++intervals.back().end;
   }
   return intervals;
+}
+
+std::vector<Interval> without_small_gaps(const std::vector<Interval>& intervals) {
+  std::vector<Interval> joined;
+  for (const Interval& interval : intervals) {
+    if (joined.empty() || interval.begin - joined.back().end > kMostChanceGap) joined.push_back(interval);
+    joined.back().end = interval.end;
+  }
+  return joined;
 }
 
 // The tile within which the wrong places keep to the smallest share of the positions, if that is half or
@@ -141,17 +154,19 @@ std::optional<std::string> region_of(const Trial& trial) {
   std::vector<std::string> sides;
   int64_t area = 1;
   for (int axis = 0; axis < 2; ++axis) {
+    const std::string_view what = axis == 0 ? "rows" : "columns";
     const int64_t size = std::ssize(counts[axis]);
-    const int64_t occupied = size - std::ranges::count(counts[axis], 0);
-    area *= occupied;
-    // A few rows that are right may be so by chance, unless they lie together.
-    const std::vector<Interval> intervals = intervals_of(counts[axis]);
-    if (occupied == size || (4 * occupied > 3 * size && intervals.size() > 2)) continue;
-    sides.push_back(fmt::format("{} {}", axis == 0 ? "rows" : "columns", to_string(intervals)));
+    std::vector<Interval> intervals = intervals_of(counts[axis]);
+    if (!period_of(counts[axis], what)) intervals = without_small_gaps(intervals);
+    int64_t inside = 0;
+    for (const Interval& interval : intervals) inside += interval.end - interval.begin;
+    const bool is_whole = size - inside < std::clamp<int64_t>(size / 4, 1, kLeastTile);
+    area *= is_whole ? size : inside;
+    if (!is_whole) sides.push_back(fmt::format("{} {}", what, to_string(intervals)));
   }
-  if (sides.empty() || kLeastDensity * static_cast<double>(area) > static_cast<double>(trial.wrong().size()))
-    return std::nullopt;
-  return fmt::to_string(fmt::join(sides, " and "));
+  const double density = static_cast<double>(trial.wrong().size()) / static_cast<double>(area);
+  if (sides.empty() || density < kLeastDensity) return std::nullopt;
+  return fmt::format("{}{}", density < kFullDensity ? "parts of " : "", fmt::join(sides, " and "));
 }
 
 std::vector<std::string> input_notes(const Catalogue& catalogue, const Trial& trial) {

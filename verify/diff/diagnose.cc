@@ -14,8 +14,14 @@ constexpr int kMaxOfAKind = 4;
 // Among thousands of pairs, one would rearrange fewer scales than this to fit by chance.
 constexpr int64_t kLeastScalesForPairs = 12;
 
-// How well an explanation is borne out: the output has its very sums, or only lies within some noise of them.
-enum class Grade : uint8_t { exact, loose, none };
+// How well an explanation is borne out: the output has its very sums, or only lies within some noise of them,
+// or part of the output cannot be judged.
+enum class Grade : uint8_t { exact, loose, partial, none };
+
+Grade grade_of(const Trial::Finding& finding) {
+  if (finding.is_partial) return Grade::partial;
+  return finding.variant->is_loose ? Grade::loose : Grade::exact;
+}
 
 // Collects the explanations of the best grade.
 class Search {
@@ -36,7 +42,7 @@ class Search {
     if (grade_ == Grade::exact && (listed_[kinds] >= most || is_implied(faults))) return false;
     const std::optional<Trial::Finding> finding = trial.explains(faults);
     if (!finding) return false;
-    const Grade grade = finding->variant->is_loose ? Grade::loose : Grade::exact;
+    const Grade grade = grade_of(*finding);
     if (grade > grade_ || grade >= settled_) return false;
     if (grade < grade_) {
       *this = Search();

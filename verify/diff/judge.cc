@@ -5,15 +5,13 @@
 #include "base/advice.h"
 #include "verify/diff/diagnose.h"
 #include "verify/diff/error_marks.h"
-#include "verify/diff/identify.h"
-#include "verify/diff/usual_orders.h"
+#include "verify/diff/fast_sums.h"
 
 namespace mxref::verify {
 namespace {
 
 // The yardstick is measured again on the rows and columns of so many of the worst outputs.
 constexpr size_t kWorstMeasured = 16;
-constexpr int64_t kMostFastSplits = 64;
 // Fast accumulation in any order has errors that correlate this well with those of one chain.
 constexpr double kLeastFastCorrelation = 0.3;
 
@@ -117,62 +115,39 @@ class Judge {
     return false;
   }
 
-  std::optional<NamedFault> if_lossy(std::optional<int64_t> run) const {
-    if (ruling_.plain.standing.distance.relative_error() <= kMostFastLoss) return std::nullopt;
-    return fast_accumulation_fault(run);
+  double error() const { return ruling_.plain.standing.distance.relative_error(); }
+
+  static std::optional<NamedFault> if_lossy(double loss, std::optional<int64_t> run) {
+    return loss > kMostFastLoss ? std::optional(fast_accumulation_fault(run)) : std::nullopt;
   }
 
-  // Under one scale for all of K, the unit's sum over each split is known bit for bit. That leaves only the
-  // f32 arithmetic around it, whose order may be any.
-  bool fits_fast_splits() {
-    const int64_t k_count = subject_.k_count();
-    if (shared_scale_width(subject_.source.inputs) < k_count) return false;
-    const auto unscaled = [&](int side) {
-      return ScaledTensor(subject_.operand(side).codes(), std::nullopt, {subject_.operand(side).format()});
-    };
-    const Case bare{.inputs = {unscaled(0), unscaled(1)}};
-    const Subject bare_subject(bare, subject_.out);
-    const auto scaled = [&subject = subject_](int64_t element, double sum) {
-      for (int side = 0; side < 2; ++side) {
-        const ScaledTensor& operand = subject.operand(side);
-        const int64_t row = side == 0 ? subject.a_row(element) : subject.b_row(element);
-        sum *= operand.matrix(row / operand.rows())
-                   .scale(row % operand.rows(), 0, subject.source.options.scale_decode);
-      }
-      return sum + subject.addend(element);
-    };
-
-    std::vector<Order> orders = {Order()};
-    for (const int64_t width : split_widths(k_count, kMostFastSplits)) orders.push_back({.split = width});
-    for (const auto& [parts, width] : interleaved_splits(k_count))
-      orders.push_back({.tile = width, .panels = parts});
-    return std::ranges::any_of(orders, [&](const Order& order) {
-      const DotOptions options{.target = Target::sm90_fp8, .order = order};
-      const int64_t run = unpromoted_run(bare.inputs, options);
-      if (run <= kLongestPromotion) return false;
-      Reading reading = subject_.right;
-      reading.noise = {.spread = kLeastSpread};
-      reading.centre = [&, how = arithmetic_of(bare.inputs, options)](int64_t element) {
-        return scaled(element, float_of(target_output(bare_subject, how, element)));
-      };
-      if (!trial_.may_explain(reading)) return false;
-      reading.centre = [scaled, sums = examination_.dot(bare.inputs, options)](int64_t element) {
-        return scaled(element, sums.view<float>()[element]);
-      };
-      return fits({fmt::format("the sums of {}", to_string(options)),
-                   [&](Reading& other) { other = reading; }, if_lossy(run)});
-    });
+  bool fits_fast_splits(double loss_of_chain) {
+    if (shared_scale_width(subject_.source.inputs) < subject_.k_count()) return false;
+    const FastSums sums(subject_);
+    for (const DotOptions& options : sums.usual_options()) {
+      // One chain is by far the commonest, so a fault of the output's rounding is also tried on top of that.
+      const bool is_chain = options.order == Order();
+      if (!is_chain && !trial_.may_explain(sums.one_by_one(options))) continue;
+      Variant variant = sums.variant(options, examination_.dot(sums.inputs(), options));
+      const int64_t run = unpromoted_run(sums.inputs(), options);
+      variant.cheaper = if_lossy(error(), run);
+      if (explains(variant)) return true;
+      variant.cheaper = if_lossy(loss_of_chain, run);
+      if (is_chain) assumed_.push_back(variant);
+    }
+    return false;
   }
 
   bool fits_fast_accumulation() {
     const std::optional<FastAccumulation> fast = fast_accumulation_of(excerpt_);
     if (!fast) return false;
-    if (fits_fast_splits()) return true;
+    if (fits_fast_splits(fast->loss)) return true;
     Variant variant{.name = "the exact sum within the noise of fast accumulation",
                     .apply = [noise = either(ruling_.plain.reading.noise, fast->noise)](
                                  Reading& reading) { reading.noise = noise; },
-                    .cheaper = if_lossy(std::nullopt),
-                    .is_loose = true};
+                    .cheaper = if_lossy(error(), std::nullopt),
+                    .is_loose = true,
+                    .parts = kRounding};  // Its noise has a gain, which truncation would pass for.
     const Subject& part = excerpt_.subject();
     const ErrorMarks::Match match = ErrorMarks(part, expect_all(part, part.right)).match(fast->errors);
     if (match.is_sure() && match.correlation >= kLeastFastCorrelation && fits(variant)) return true;
@@ -181,7 +156,7 @@ class Judge {
     const bool allowed = is_allowed(FaultKind::fast_accumulation);
     variant.cheaper = fast_accumulation_fault(std::nullopt);
     if (allowed) unproven_.push_back(variant);
-    if (fast->loss <= kMostFastLoss) variant.cheaper.reset();
+    variant.cheaper = if_lossy(fast->loss, std::nullopt);
     if (allowed || !variant.cheaper) assumed_.push_back(variant);
     return false;
   }

@@ -25,10 +25,12 @@ constexpr int64_t kNarrowestPart = 8;
 // little.
 constexpr double kLeastSlope = 0.6;
 constexpr double kMostSlope = 1.5;
-// It is the very arithmetic if it gives this share of the outputs bit for bit, and those are worth so many
-// bits of evidence. An f32 error before a rounding turns some the other way.
-constexpr double kLeastReproduced = 0.9;
-constexpr double kLeastBits = 16;
+// An f32 error before a rounding turns some the other way, so a kernel with a scheme has its bits in only
+// about this share of the outputs. Those must be worth so many bits of evidence against chance.
+constexpr double kUsuallyReproduced = 0.85;
+constexpr double kLeastBits = 18;
+// With this share, the kernel also adds in the scheme's order.
+constexpr double kNearlyAll = 0.95;
 // Where the order is not known, the noise is that of adding at least so many parts in 16 bits. Where the
 // parts are not known either, of one for each K tile.
 constexpr int64_t kLeastUnorderedParts = 8;
@@ -193,15 +195,13 @@ std::vector<Scheme> usual_schemes(const Subject& subject) {
 // How well a scheme accounts for the outputs.
 struct Showing {
   ErrorMarks::Match match;
-  double reproduced = 0;  // The share of outputs with its bits, if those are evidence enough.
+  double bits = 0;  // Of evidence, from the outputs that it gives exactly.
 
-  bool is_exact() const { return reproduced >= kLeastReproduced; }
+  bool is_exact() const { return bits >= kLeastBits; }
   bool is_shown() const {
     return is_exact() || (match.is_sure() && match.slope >= kLeastSlope && match.slope <= kMostSlope);
   }
-  auto rank() const {
-    return std::tuple(is_shown(), is_exact() ? reproduced : 0, is_exact() ? 0 : match.score);
-  }
+  auto rank() const { return std::tuple(is_shown(), is_exact(), is_exact() ? bits : match.score); }
 };
 
 std::vector<double> errors_of(std::vector<double> results, std::span<const Expectation> expected) {
@@ -209,25 +209,31 @@ std::vector<double> errors_of(std::vector<double> results, std::span<const Expec
   return results;
 }
 
-// An output that the scheme and the exact sum both give says nothing, and is not counted.
-double reproduced_share(const Subject& subject, std::span<const Expectation> expected,
+// The log of how much likelier the outputs are if the scheme's `results` made them than by chance. An output
+// that the scheme and the exact sum both give says nothing.
+double bits_of_evidence(const Subject& subject, std::span<const Expectation> expected,
                         const std::vector<double>& results) {
-  const double most_missed = (1 - kLeastReproduced) * static_cast<double>(subject.size());
-  double missed = 0;
-  double met = 0;
+  constexpr double kHopeless = -64;
   double bits = 0;
-  for (int64_t i = 0; i < subject.size(); ++i) {
+  for (int64_t i = 0; i < subject.size() && bits > kHopeless; ++i) {
     const float output = subject.value(i);
     if (!std::isfinite(expected[i].exact)) continue;
     if (ideal_output(subject.right, results[i]) != output) {
-      if (++missed > most_missed) return 0;
+      bits += std::log2(1 - kUsuallyReproduced);
     } else if (ideal_output(subject.right, expected[i].exact) != output) {
-      ++met;
       // A guess would have had about this many numbers to choose from.
-      bits += std::log2(2 + std::abs(output - expected[i].exact) / half_ulp(subject.format, output));
+      const double choices = 2 + std::abs(output - expected[i].exact) / half_ulp(subject.format, output);
+      bits += std::log2(kUsuallyReproduced * choices);
     }
   }
-  return bits < kLeastBits ? 0 : met / (met + missed);
+  return bits;
+}
+
+double reproduced_share(const Subject& subject, const std::vector<double>& results) {
+  int64_t count = 0;
+  for (int64_t i = 0; i < subject.size(); ++i)
+    count += ideal_output(subject.right, results[i]) == subject.value(i) ? 1 : 0;
+  return static_cast<double>(count) / static_cast<double>(subject.size());
 }
 
 // The 16-bit format of which the small outputs end in more zero bits than chance, or their exact sums, do.
@@ -304,7 +310,7 @@ NarrowSums narrow_sums_of(const Excerpt& excerpt, const Noise& right) {
   std::vector<Showing> showings(schemes.size());
   parallel_for("trying partial sums", std::ssize(schemes), [&](int64_t i, int) {
     const std::vector<double> results = sums.results(schemes[i]);
-    showings[i] = {marks.match(errors_of(results, expected)), reproduced_share(subject, expected, results)};
+    showings[i] = {marks.match(errors_of(results, expected)), bits_of_evidence(subject, expected, results)};
   });
   const auto best = std::ranges::max_element(showings, {}, &Showing::rank);
 
@@ -322,9 +328,12 @@ NarrowSums narrow_sums_of(const Excerpt& excerpt, const Noise& right) {
   std::string words;
   if (best != showings.end() && best->is_shown()) {
     Scheme scheme = schemes[best - showings.begin()];
-    words = words_for(scheme, best->is_exact(), k_count);
+    // Atomic adds may come in one order for most outputs, and in others for the rest.
+    const bool is_whole_story =
+        best->is_exact() && reproduced_share(subject, sums.results(scheme)) >= kNearlyAll;
+    words = words_for(scheme, is_whole_story, k_count);
     allow(scheme);
-    if (!best->is_exact() && scheme.adding != Adding::after_scaling) {
+    if (!is_whole_story && scheme.adding != Adding::after_scaling) {
       allow_unordered(scheme.format, scheme.width >= k_count ? 2 : kLeastUnorderedParts);
       scheme.adding = Adding::in_16_bits;
       allow(scheme);

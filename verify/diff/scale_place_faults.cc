@@ -46,7 +46,7 @@ enum class Varies : uint8_t { anyhow, along_k, by_row };
 
 bool has_scales(const ScaledTensor& operand, Varies varies) {
   if (!operand.scales()) return false;
-  if (varies == Varies::along_k) return operand.tile().cols != kWhole;
+  if (varies == Varies::along_k) return operand.tile().cols != kWhole && !has_row_scale(operand);
   return varies == Varies::anyhow || operand.tile().rows != kWhole;
 }
 

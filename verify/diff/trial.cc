@@ -9,7 +9,7 @@
 namespace mxref::verify {
 namespace {
 
-// A reading that leaves outputs unjudged must still put right this many, and a third of the wrong ones.
+// A reading that leaves outputs unjudged must still put right this many, and a quarter of the wrong ones.
 constexpr int64_t kLeastRepaired = 16;
 // The first probes: wrong outputs, of which the worst few, and outputs from anywhere.
 constexpr int64_t kWrongProbes = 24;
@@ -192,8 +192,11 @@ std::optional<Trial::Finding> Trial::explains(const Suspects& faults) {
   for (size_t i = 0; i < variants_.size(); ++i) {
     const std::optional<Reading> reading = reading_of(variants_[i], faults);
     if (!reading) continue;
-    if (const auto remark = explains(*reading, close_test(faults.empty() ? std::nullopt : std::optional(i))))
-      return Finding{&variants_[i], *remark};
+    std::optional<Finding> finding =
+        explains(*reading, close_test(faults.empty() ? std::nullopt : std::optional(i)));
+    if (!finding) continue;
+    finding->variant = &variants_[i];
+    return finding;
   }
   return std::nullopt;
 }
@@ -230,7 +233,7 @@ std::optional<Reading> Trial::screened(Reading reading, const Test& test) const 
   return std::nullopt;
 }
 
-std::optional<std::string> Trial::explains(const Reading& reading, const Test& test) {
+std::optional<Trial::Finding> Trial::explains(const Reading& reading, const Test& test) {
   // Each round either decides, or finds an element that rules out what the screen chose.
   while (const std::optional<Reading> chosen = screened(reading, test)) {
     std::atomic<int64_t> refuting = -1;
@@ -265,11 +268,14 @@ std::optional<std::string> Trial::explains(const Reading& reading, const Test& t
       total.repaired += counts.repaired;
     }
     if (!total.tally.passes(reading.noise)) break;
-    if (total.outside == 0) return "";
+    if (total.outside == 0) return Finding();
     if (chosen->outside)
-      return fmt::format(", with the scale byte {} past the buffer's end", *chosen->outside);
-    if (total.repaired < std::max(kLeastRepaired, std::ssize(wrong_) / 3)) break;
-    return fmt::format("; {} outputs then depend on memory that is not in the file", total.outside);
+      return Finding{.remark =
+                         fmt::format(", with the scale byte {} past the buffer's end", *chosen->outside)};
+    if (total.repaired < std::max(kLeastRepaired, std::ssize(wrong_) / 4)) break;
+    return Finding{
+        .remark = fmt::format("; {} outputs then depend on memory that is not in the file", total.outside),
+        .is_partial = true};
   }
   return std::nullopt;
 }

@@ -48,8 +48,9 @@ class Trial {
   bool may_explain(const Suspects& faults) const;
 
   struct Finding {
-    const Variant* variant;
-    std::string remark;  // What should be said with it, often nothing.
+    const Variant* variant = nullptr;
+    std::string remark;       // What should be said with it, often nothing.
+    bool is_partial = false;  // Some outputs could not be judged.
   };
   // Under the first variant with which no output is left unexplained.
   std::optional<Finding> explains(const Suspects& faults);
@@ -75,7 +76,7 @@ class Trial {
   bool passes_rough_screen(const Suspects& faults) const;
   Screen screen(const Reading& reading, const Test& test) const;
   std::optional<Reading> screened(Reading reading, const Test& test) const;
-  std::optional<std::string> explains(const Reading& reading, const Test& test);
+  std::optional<Finding> explains(const Reading& reading, const Test& test);
   Probe probe(int64_t element) const;
 
   const Subject& subject_;
