@@ -75,6 +75,7 @@ struct Spelling {
       return parse_integers(text, key, about.least, about.most);
     } else if constexpr (std::is_same_v<T, std::vector<Item>>) {
       T list;
+      if (std::is_enum_v<Item> && text.empty()) return list;
       for (const std::string_view piece : split(text, about.separator))
         list.push_back(parse_item(key, piece));
       return list;

@@ -1,5 +1,6 @@
 #include "device/dot.h"
 
+#include "base/advice.h"
 #include "base/parallel.h"
 #include "device/launch.h"
 #include "device/memory.h"
@@ -11,7 +12,8 @@ namespace {
 using kernels::ModelPasses;
 
 void require_hardware_target(Target target) {
-  if (target == Target::exact) fail("the target exact is computed on the CPU only; leave out --device");
+  if (target == Target::exact)
+    fail("the target exact is computed on the CPU only; leave out {}", option_text("device"));
 }
 
 // Faulting a large output in takes as long as the kernels do, so it is done while they run.

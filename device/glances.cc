@@ -72,7 +72,7 @@ std::vector<Glance> glances_on_device(Device& device, const GlanceTask& task) {
                        .rows = task.rows(),
                        .padded_rows = padded_rows,
                        .cols = cols,
-                       .k_count = inputs.a.cols(),
+                       .k_count = static_cast<int>(inputs.a.cols()),
                        .format = *format_of(task.out.dtype()),
                        .rules = task.rules});
   device.download({reinterpret_cast<uint8_t*>(glances.data()), glances.size() * sizeof(Glance)},

@@ -10,7 +10,8 @@ namespace mxref::python {
 namespace {
 
 std::string to_setting(nb::handle value) {
-  if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value) || PyRange_Check(value.ptr())) {
+  if (nb::isinstance<nb::list>(value) || nb::isinstance<nb::tuple>(value) || PyRange_Check(value.ptr()) ||
+      PyAnySet_Check(value.ptr())) {
     std::string list;
     for (const nb::handle item : value) (list += list.empty() ? "" : ",") += to_setting(item);
     return list;

@@ -26,7 +26,7 @@ struct DecodeValues {
 // a, which the cache serves as well as shared memory would.
 struct Glances {
   static constexpr int kThreads = 128;
-  static constexpr int kAtOnce = 16;
+  static constexpr int kAtOnce = 8;  // More would spill gfx950's scalar registers.
   struct Args {
     Glance* glances;
     const double* a_values;  // These two are [K or numbers, padded_rows].
@@ -39,7 +39,7 @@ struct Glances {
     int64_t rows;
     int64_t padded_rows;  // A multiple of kAtOnce.
     int64_t cols;
-    int64_t k_count;
+    int k_count;
     Format format;  // Of `out`.
     GlanceRules rules;
   };
@@ -52,10 +52,10 @@ struct Glances {
 
   // The inner products over [begin, end) of kAtOnce rows from `a` on, and one column from `b`.
   template <class Real>
-  static MXREF_DEVICE Column<Real> inner_products(const Args& args, const Real* a, const Real* b,
-                                                  int64_t begin, int64_t end) {
+  static MXREF_DEVICE Column<Real> inner_products(const Args& args, const Real* a, const Real* b, int begin,
+                                                  int end) {
     Column<Real> sums = {};
-    for (int64_t j = begin; j < end; ++j) {
+    for (int j = begin; j < end; ++j) {
       const Column<Real> x = *reinterpret_cast<const Column<Real>*>(a + j * args.padded_rows);
       const Real y = b[j * args.cols];
       MXREF_UNROLL
@@ -82,10 +82,14 @@ struct Glances {
     const int64_t col = wave::block_index() % blocks_a_band * kThreads + wave::thread_index();
     if (col >= args.cols) return;
     const float bias = args.bias != nullptr ? args.bias[col] : 0;
+    // A thread's own pointer takes no scalar registers.
+    Glance* const result = args.glances + band * args.cols + col;
     const int* const ends = args.rules.section_ends;
+    const int64_t rows_left = args.rows - band * kGlanceRows;
+    const auto rows = static_cast<int>(rows_left < kGlanceRows ? rows_left : kGlanceRows);
     Glance total;
     MXREF_NO_UNROLL
-    for (int place = 0; place < kGlanceRows && band * kGlanceRows + place < args.rows; place += kAtOnce) {
+    for (int place = 0; place < rows; place += kAtOnce) {
       const int64_t first = band * kGlanceRows + place;
       const Column<double> products =
           inner_products(args, args.a_values + first, args.b_values + col, 0, args.k_count);
@@ -97,7 +101,7 @@ struct Glances {
       const Column<float> tops = inner_products(args, a, b, ends[kLastBits], ends[kTops]);
       MXREF_UNROLL
       for (int i = 0; i < kAtOnce; ++i) {
-        if (first + i >= args.rows) continue;
+        if (place + i >= rows) continue;
         const int64_t element = (first + i) * args.cols + col;
         const float acc = args.acc != nullptr ? args.acc[element] : 0;
         const auto exact = static_cast<float>(products.of_row[i] + acc + bias);
@@ -106,7 +110,7 @@ struct Glances {
                   place + i);
       }
     }
-    args.glances[band * args.cols + col] = total;
+    *result = total;
   }
 };
 

@@ -301,7 +301,7 @@ def unknown_fault(rng, way):
         lambda: np.clip(y, -rms, rms),
         lambda: y[:, rng.permutation(y.shape[1])],
         lambda: np.abs(a) @ b.T,
-        lambda: np.roll(a, 1, 1) @ b.T,
+        lambda: a[:, rng.permutation(a.shape[1])] @ b.T,
         lambda: a @ p.b.values(codes=p.b.codes & 0xFE).T,
         lambda: a @ p.b.values(scales=p.b.scales + rng.integers(0, 3, p.b.scales.shape, dtype=np.uint8)).T,
         lambda: y * rng.uniform(0.5, 1.5, (len(y), 1)),
@@ -371,7 +371,7 @@ def judge_right(folder, seed):
             out = sum(x @ y.T for x, y in zip(np.hsplit(a, cuts), np.hsplit(b, cuts), strict=True))
     else:
         target = rng.choice(
-            ["gfx950", "gfx950", "gfx950-bf16", "gfx942-bf16", "sm90-bf16"] + ["sm90-fp8"] * 3 * software
+            ["gfx950", "gfx950", "gfx950-bf16", "gfx942-bf16-v1", "sm90-bf16"] + ["sm90-fp8"] * 3 * software
         )
         order = rng.choice(["chain", "tile=128", f"split={128 * rng.integers(1, 6)}", "panels=2x128"])
         other = p if target == "sm90-fp8" else other

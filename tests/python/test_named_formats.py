@@ -35,11 +35,14 @@ KERNELS = {
 @pytest.mark.parametrize("kernel", KERNELS)
 @pytest.mark.parametrize("dtype", [BF16, np.float16])
 @pytest.mark.parametrize("k", [96, 256, 1024])
-def test_right_16_bit_kernels_pass_and_a_dropped_block_does_not(kernel, dtype, k):
+def test_16_bit_kernels_pass_and_a_dropped_block_does_not(kernel, dtype, k):
     x = normal(k, 8, k).astype(dtype)
     q, s = mxref.quantize(normal(1, 64, k), format="fp8-channel")
-    assert mxref.diff(KERNELS[kernel](x, q, s, dtype), x, None, q, s)
-    assert not mxref.diff(KERNELS[kernel](x[:, 32:], q[:, 32:], s, dtype), x, None, q, s)
+    allow = ["narrow-accumulation"] if "after" in kernel else []
+    out = KERNELS[kernel](x, q, s, dtype)
+    assert [fault["kind"] for fault in mxref.diff(out, x, None, q, s)["faults"]] == allow
+    assert mxref.diff(out, x, None, q, s, allow=allow)
+    assert not mxref.diff(KERNELS[kernel](x[:, 32:], q[:, 32:], s, dtype), x, None, q, s, allow=allow)
 
 
 def test_a_truncated_output_is_not_taken_for_a_second_rounding():

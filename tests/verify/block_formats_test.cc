@@ -187,10 +187,12 @@ TEST_CASE("right kernels pass on every block format") {
     Random random(seed);
     const Product product = draw_product(random);
     const int64_t widest = std::min({product.b.tensor.tile().cols, product.b.tensor.cols()});
-    const Tensor outputs[] = {scaled_afterwards(product, 16), scaled_afterwards(product, widest),
-                              dequantized_first(random, product, Format::bf16),
-                              dequantized_first(random, product, Format::f16),
-                              dequantized_first(random, product, Format::f32)};
+    const Tensor outputs[] = {
+        scaled_afterwards(product, 16), scaled_afterwards(product, widest),
+        dequantized_first(random, product, Format::bf16),
+        // Beside an f32 output, that is taken for TF32.
+        dequantized_first(random, product, product.out == Format::f32 ? Format::bf16 : Format::f16),
+        dequantized_first(random, product, Format::f32)};
     for (const Tensor& out : outputs) {
       const DiffReport report = judged(product, out);
       INFO("seed " << seed << ", kernel " << &out - outputs << ", " << product.text() << ": "
@@ -293,7 +295,7 @@ TEST_CASE("misplaced scales are named on tiles of 16 and on whole rows") {
   const Product nvfp4 = drawn(kNvfp4);
   Product faulty = nvfp4;
   for (size_t i = 0; i < faulty.b.scales.size(); ++i) faulty.b.scales[i] = nvfp4.b.scales[i ^ 16];
-  CHECK(causes(nvfp4, faulty) == Texts{"scale-layout (b): neighbouring blocks exchange their scales"});
+  CHECK(causes(nvfp4, faulty) == Texts{"scale-layout (b): neighbouring runs of 16 k exchange b's scales"});
 
   for (const ScaleFormat scale : {ScaleFormat::f32, ScaleFormat::bf16, ScaleFormat::f16}) {
     const Product rows = drawn({Format::e4m3, scale, kRowTile});

@@ -157,7 +157,11 @@ std::optional<std::string> region_of(const Trial& trial) {
     const std::string_view what = axis == 0 ? "rows" : "columns";
     const int64_t size = std::ssize(counts[axis]);
     std::vector<Interval> intervals = intervals_of(counts[axis]);
-    if (!period_of(counts[axis], what)) intervals = without_small_gaps(intervals);
+    if (!period_of(counts[axis], what)) {
+      intervals = without_small_gaps(intervals);
+      const auto is_short = [](const Interval& one) { return one.end - one.begin < kLeastTile; };
+      if (intervals.size() > 2 && std::ranges::count_if(intervals, is_short) > 1) intervals = {{0, size}};
+    }
     int64_t inside = 0;
     for (const Interval& interval : intervals) inside += interval.end - interval.begin;
     const bool is_whole = size - inside < std::clamp<int64_t>(size / 4, 1, kLeastTile);

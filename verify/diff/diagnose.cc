@@ -116,22 +116,14 @@ std::vector<Suspects> each_alone(const std::vector<Fault>& faults) {
 
 // `solves` adds the ranges of k that the outputs suggest.
 void try_singles(Search& search, const Scope& scope, const Suspects& faults, bool solves = true) {
-  const auto try_those = [&](const auto& is_wanted) {
-    std::vector<Suspects> list;
-    for (const Fault* fault : faults) {
-      // Outputs that were not written have their own region.
-      const FaultKind kind = fault->name.kind;
-      if (is_wanted(kind) && (scope.where.empty() || kind != FaultKind::unwritten_output))
-        list.push_back({fault});
-    }
-    search.try_all(scope.trial, list, scope.where);
-  };
-  try_those([](FaultKind kind) { return kind != FaultKind::scale_layout; });
+  std::vector<Suspects> list;
+  for (const Fault* fault : faults) {
+    // Outputs that were not written have their own region.
+    if (scope.where.empty() || fault->name.kind != FaultKind::unwritten_output) list.push_back({fault});
+  }
+  search.try_all(scope.trial, list, scope.where);
   if (solves && !search.has(FaultKind::k_range))
     search.try_first(scope.trial, likely_k_ranges(scope.trial, {}), scope.where);
-  // A layout that finds only its padding of zeros for some k is a roundabout way to leave them out.
-  if (!search.has(FaultKind::k_range))
-    try_those([](FaultKind kind) { return kind == FaultKind::scale_layout; });
 }
 
 void try_formulas(Search& search, const Scope& scope) {

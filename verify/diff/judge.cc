@@ -101,7 +101,22 @@ class Judge {
     return false;
   }
 
+  // Whether a right sum is only stored in a wider format than it was rounded to, which is a fault of its own.
+  bool is_rounded_once() const {
+    if (subject_.format != Format::f32) return false;
+    for (const Variant& variant : assumed_) {
+      for (const Format format : {Format::bf16, Format::f16}) {
+        Reading reading = variant.of(ruling_.plain.reading);
+        reading.rounding = format;
+        if (!variant.is_loose && trial_.is_near(reading) && standing_of(subject_, reading).passes())
+          return true;
+      }
+    }
+    return false;
+  }
+
   bool fits_narrow_sums() {
+    if (is_rounded_once()) return false;
     const NarrowSums narrow = narrow_sums_of(excerpt_, ruling_.plain.reading.noise);
     if (narrow.is_shown && !narrow.has_odd_gain && fits(narrow.variant)) return true;
     const bool allowed = is_allowed(FaultKind::narrow_accumulation);

@@ -215,18 +215,26 @@ double bits_of_evidence(const Subject& subject, std::span<const Expectation> exp
                         const std::vector<double>& results) {
   constexpr double kHopeless = -64;
   double bits = 0;
+  double most_choices = 0;
+  bool gives_all = true;
   for (int64_t i = 0; i < subject.size() && bits > kHopeless; ++i) {
     const float output = subject.value(i);
     if (!std::isfinite(expected[i].exact)) continue;
     if (ideal_output(subject.right, results[i]) != output) {
       bits += std::log2(1 - kUsuallyReproduced);
+      gives_all = false;
     } else if (ideal_output(subject.right, expected[i].exact) != output) {
       // A guess would have had about this many numbers to choose from.
-      const double choices = 2 + std::abs(output - expected[i].exact) / half_ulp(subject.format, output);
+      const double larger = std::max<double>(std::abs(output), std::abs(expected[i].exact));
+      const double choices = 2 + std::abs(output - expected[i].exact) / half_ulp(subject.format, larger);
+      most_choices = std::max(most_choices, choices);
       bits += std::log2(kUsuallyReproduced * choices);
     }
   }
-  return bits;
+  // Where parts cancel so that hardly a bit of a sum is left, few schemes err that much, and one output will
+  // do.
+  constexpr double kWholeSum = 128;
+  return gives_all && most_choices >= kWholeSum ? std::max(bits, kLeastBits) : bits;
 }
 
 double reproduced_share(const Subject& subject, const std::vector<double>& results) {
@@ -349,7 +357,7 @@ NarrowSums narrow_sums_of(const Excerpt& excerpt, const Noise& right) {
     allow_unordered(format, std::clamp(k_count / kUsualKTile, kLeastUnorderedParts, kMostUnknownParts));
     found.is_shown = shown.has_value();
   }
-  found.has_odd_gain = marks.has_gain_beyond(noise);
+  found.has_odd_gain = !(found.is_shown && best->is_exact()) && marks.has_gain_beyond(noise);
   found.variant = {.name = operands.name + " within the noise of 16-bit partial sums",
                    .apply =
                        [=](Reading& other) {

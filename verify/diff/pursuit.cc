@@ -7,7 +7,7 @@
 // rest, and the choices settle within some sweeps.
 #include <fmt/ranges.h>
 
-#include <Eigen/Core>
+#include <Eigen/Cholesky>
 #include <algorithm>
 #include <cmath>
 #include <ranges>
@@ -28,6 +28,7 @@ constexpr int64_t kLeastOutputs = 1024;
 constexpr int64_t kMostNumbers = int64_t{1} << 23;
 constexpr int64_t kMostProducts = int64_t{1} << 27;
 constexpr int64_t kLeastOffsets = 3;
+constexpr Eigen::Index kMostTermsAtOnce = 400;
 constexpr int kMostSweeps = 16;
 // A slot leaves its own term only to gain this many times the mean square that is left. Early on it may
 // guess, since a later sweep can take that back.
@@ -166,9 +167,40 @@ void choose(Slot& slot, const std::vector<int64_t>& before, double price, Eigen:
   for (const Eigen::Index term : slot.chosen) left -= slot.terms.col(term);
 }
 
+// Choosing in turn can get stuck where a few large terms hide the rest. With outputs enough for all terms at
+// once, least squares gives each slot a better start. Returns what that leaves of the errors.
+Eigen::VectorXf start_by_least_squares(std::vector<Slot>& slots, const Eigen::VectorXf& errors) {
+  Eigen::Index count = 0;
+  for (const Slot& slot : slots) count += slot.terms.cols();
+  if (count > std::min(errors.size() / 2, kMostTermsAtOnce)) return errors;
+  Eigen::MatrixXf terms(errors.size(), count);
+  Eigen::VectorXf outputs = errors;
+  Eigen::Index first = 0;
+  for (const Slot& slot : slots) {
+    terms.middleCols(first, slot.terms.cols()) = slot.terms;
+    outputs += slot.terms.col(0);
+    first += slot.terms.cols();
+  }
+  // Sources with equal scales have equal terms. The ridge shares the factor out among those.
+  constexpr float kRidge = 1e-4F;
+  Eigen::MatrixXf normal = terms.transpose() * terms;
+  normal.diagonal() = normal.diagonal().array() * (1 + kRidge) + std::numeric_limits<float>::min();
+  const Eigen::VectorXf factors = normal.llt().solve(terms.transpose() * outputs);
+  if (!factors.allFinite()) return errors;
+  first = 0;
+  for (Slot& slot : slots) {
+    factors.segment(first, slot.terms.cols()).maxCoeff(slot.chosen.data());
+    outputs -= slot.terms.col(slot.chosen[0]);
+    first += slot.terms.cols();
+  }
+  if (outputs.squaredNorm() < errors.squaredNorm()) return outputs;
+  for (Slot& slot : slots) slot.chosen = {0};
+  return errors;
+}
+
 // Whether the slots end with choices that account for the errors.
 bool pursue(std::vector<Slot>& slots, const Eigen::VectorXf& errors) {
-  Eigen::VectorXf left = errors;
+  Eigen::VectorXf left = start_by_least_squares(slots, errors);
   Progress progress("solving for a map of k", kMostSweeps);
   const auto sweep = [&](double price) {
     std::vector<int64_t> before = {0};

@@ -120,7 +120,9 @@ void add_swizzle(Catalogue& catalogue, const Swizzle& swizzle, bool first) {
   const auto place = [&](const Grid& grid) { return std::bind_front(swizzle.offset, grid.cols); };
   const auto add = [&](const std::string& detail, Rarity rarity,
                        const std::function<Change(const Grid&)>& change) {
-    add_placed(catalogue, scale_layout, detail, rarity, change);
+    // Only scales of one byte are laid out in tiles.
+    add_placed(catalogue, scale_layout, detail, rarity,
+               [&](const Grid& grid) { return size_of(grid.dense.dtype()) == 1 ? change(grid) : Change(); });
   };
   add(fmt::format("row-major scales are read as {}", swizzle.name), first ? Rarity::typical : Rarity::usual,
       [&](const Grid& grid) { return grid.read(place(grid)); });

@@ -75,7 +75,8 @@ std::vector<Variant> widened_variants(const Subject& subject) {
   const bool in_16_bits =
       is_served_in_16_bits(subject.operand(0)) || is_served_in_16_bits(subject.operand(1));
   if (in_16_bits) add(Format::bf16, true);
-  if (has_f16(subject)) add(Format::f16, false);
+  // f16 rounds as TF32 does, which an f32 output more likely comes of.
+  if (has_f16(subject) || (in_16_bits && subject.format != Format::f32)) add(Format::f16, false);
   if (subject.has_f16_operand() || (has_f16(subject) && in_16_bits)) add(Format::f16, true);
   add(Format::f32, false);
   return variants;

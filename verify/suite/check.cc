@@ -68,6 +68,7 @@ SuiteReport check(Device& device, const CheckOptions& options) {
   add_elementwise_checks(checks);
   add_product_checks(checks);
   add_target_checks(checks);
+  add_survey_checks(checks);
   add_fault_checks(checks);
 
   std::erase_if(checks, [&](const Check& one) {

@@ -9,6 +9,8 @@ namespace mxref::verify::suite {
 void add_elementwise_checks(std::vector<Check>& checks);
 void add_product_checks(std::vector<Check>& checks);
 void add_target_checks(std::vector<Check>& checks);
+// diff's quick pass over a large output.
+void add_survey_checks(std::vector<Check>& checks);
 
 // The Linear layer: work at load against work on each step, with at most `max_rows` of each weight.
 void add_linear_checks(std::vector<Check>& checks, int64_t max_rows);
