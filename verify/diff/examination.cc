@@ -42,11 +42,28 @@ bool has_closer_cause(const Excerpt& excerpt, const Noise& bounded) {
 }  // namespace
 
 Examination::Examination(const Subject& subject, DeviceKind device)
-    : subject_(subject), excerpt_(subject), gpu_(gpu_for(subject, device)) {}
+    : subject_(subject),
+      excerpt_(subject),
+      gpu_(gpu_for(subject, device)),
+      may_leave_gpu_(device == DeviceKind::automatic) {}
+
+// A GPU that nobody asked for is often full of the user's own tensors, which must not fail their test.
+template <class Work>
+auto Examination::on_gpu_or_cpu(const Work& work) {
+  try {
+    return work(gpu_.get());
+  } catch (const Error&) {
+    if (!gpu_ || !may_leave_gpu_) throw;
+    gpu_.reset();
+    return work(nullptr);
+  }
+}
 
 Tensor Examination::dot(const DotInputs& inputs, const DotOptions& options) {
-  if (!gpu_ || options.target == Target::exact) return reference::dot(inputs, options);
-  return device::dot_on_device(*gpu_, inputs, options);
+  return on_gpu_or_cpu([&](Device* gpu) {
+    const bool on_cpu = gpu == nullptr || options.target == Target::exact;
+    return on_cpu ? reference::dot(inputs, options) : device::dot_on_device(*gpu, inputs, options);
+  });
 }
 
 bool Examination::excerpt_passes(const Noise& noise) const {
@@ -80,7 +97,8 @@ std::string Examination::reference() {
 const Survey* Examination::survey() {
   if (!std::exchange(surveyed_, true)) {
     const bool suits = is_large(subject_) && !excerpt_.is_whole() && subject_.operand(1).batch() == 1;
-    if (suits && excerpt_passes(yardstick().loosest())) survey_ = survey_of(subject_, right(), gpu_.get());
+    if (suits && excerpt_passes(yardstick().loosest()))
+      survey_ = on_gpu_or_cpu([&](Device* gpu) { return survey_of(subject_, right(), gpu); });
   }
   return survey_if_made();
 }

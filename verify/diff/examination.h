@@ -15,6 +15,7 @@ class Examination {
 
   const Subject& subject() const { return subject_; }
   const Excerpt& excerpt() const { return excerpt_; }
+  bool has_gpu() const { return gpu_ != nullptr; }
   Tensor dot(const DotInputs& inputs, const DotOptions& options);
 
   Yardstick& yardstick();
@@ -27,11 +28,14 @@ class Examination {
   const Survey* survey_if_made() const { return survey_ ? &*survey_ : nullptr; }
 
  private:
+  template <class Work>
+  auto on_gpu_or_cpu(const Work& work);
   bool excerpt_passes(const Noise& noise) const;
 
   const Subject& subject_;
   Excerpt excerpt_;
   std::unique_ptr<Device> gpu_;  // Or null.
+  bool may_leave_gpu_;
   std::optional<Yardstick> yardstick_;
   bool needs_promoted_ = false;
   bool surveyed_ = false;

@@ -23,6 +23,8 @@ constexpr size_t kFewProbes = 4;
 constexpr double kMostOrderSpread = 10;
 constexpr double kLeastOrderSpread = 0x1p-22;
 constexpr int64_t kLeastKForThreads = 256;
+// Products.
+constexpr int64_t kLeastHurried = int64_t{1} << 28;
 
 ScalarUnit scalar_unit(const Subject& subject, const Arithmetic& how,
                        const std::array<MatrixView, 2>& matrices, int64_t element) {
@@ -77,9 +79,10 @@ class Family {
   Target target() const { return first_.target; }
   void skip() { ++next_; }
 
-  // Goes on to the next candidate that gives all the probes, if any.
-  void screen(std::vector<int64_t> probes) {
-    for (; !is_spent(); ++next_) {
+  // Goes on to the next candidate that gives all the probes, if any. With `first_only`, to none in another
+  // order than the first.
+  void screen(std::vector<int64_t> probes, bool first_only) {
+    for (; !is_spent() && (is_at_first() || !first_only); ++next_) {
       if (next_ == candidates_.size()) add_orders(probes);
       if (is_spent() || target() == Target::exact) return;
       const Arithmetic how = arithmetic_of(subject_.source.inputs, candidate());
@@ -146,6 +149,11 @@ class Family {
   std::map<int64_t, KnownSums> known_;
 };
 
+bool states_arithmetic(const Subject& subject) {
+  const Case& source = subject.source;
+  return source.stored.options.arithmetic.has(&DotOptions::target) || source.options.order != Order();
+}
+
 std::vector<Family> families_of(const Subject& subject, const IdentifyOptions& identify) {
   const DotInputs& inputs = subject.source.inputs;
   DotOptions stated = subject.source.options;
@@ -154,9 +162,7 @@ std::vector<Family> families_of(const Subject& subject, const IdentifyOptions& i
   const auto add = [&](const DotOptions& options, bool has_orders) {
     if (!why_refused(inputs, options)) families.emplace_back(subject, identify.nans, options, has_orders);
   };
-  const bool has_own =
-      subject.source.stored.options.arithmetic.has(&DotOptions::target) || stated.order != Order();
-  if (has_own || identify.tries_own_first) add(stated, false);
+  if (states_arithmetic(subject) || identify.tries_own_first) add(stated, false);
 
   const bool has_float_scales =
       inputs.a.block_format().has_float_scales() || inputs.b.block_format().has_float_scales();
@@ -164,8 +170,6 @@ std::vector<Family> families_of(const Subject& subject, const IdentifyOptions& i
   for (const Target target : all<Target>()) {
     DotOptions options = stated;
     options.target = target;
-    // To give the bits of a unit that drops an operand's NaN is a fault, unless the case asks for that unit.
-    if (!(has_own && target == stated.target) && loses_special_codes(inputs, options)) continue;
     if (target != stated.target && target != Target::exact && stated.order != Order()) add(options, false);
     options.order = {};
     add(options, true);
@@ -189,43 +193,76 @@ class Search {
       : examination_(examination),
         subject_(examination.subject()),
         options_(options),
+        families_(families_of(subject_, options)),
         probes_(scatter(subject_.size(), kFirstProbes)) {}
 
   Matches run() {
-    std::vector<Family> families = families_of(subject_, options_);
     add_hard_probes();
-    Progress progress("looking for the arithmetic", std::ssize(families));
-    for (const bool first_only : {true, false}) {
-      for (size_t i = 0; i < families.size(); ++i) {
-        progress.report(static_cast<int64_t>(i));
-        Family& family = families[i];
-        while (is_open(family)) {
-          if (screened_ < probes_.size()) screen_all(families);
-          if (family.is_spent() || (first_only && !family.is_at_first())) break;
-          if (accept(family.candidate())) break;
-          family.skip();
-          family.screen(probes_);
-        }
-      }
+    if (is_hurried() && !examination_.has_gpu()) {
+      search([&](Target target) {
+        return target == Target::exact || target == Target::gfx950 || is_asked_for(target);
+      });
+      if (may_give_up()) return matches_;
     }
+    search([](Target) { return true; });
     return matches_;
   }
 
  private:
-  bool is_open(const Family& family) const {
-    const auto has_target = [&](const std::vector<DotOptions>& list) {
-      return std::ranges::find(list, family.target(), &DotOptions::target) != list.end();
-    };
-    return !family.is_spent() && !has_target(matches_.sure) && !has_target(matches_.on_sample);
+  bool is_asked_for(Target target) const {
+    return target == subject_.source.options.target &&
+           (states_arithmetic(subject_) || options_.tries_own_first);
   }
 
-  void screen_all(std::vector<Family>& families) {
-    const auto screen = [&](int64_t i, int) {
-      if (is_open(families[i])) families[i].screen(probes_);
+  // Whether only the verdict is wanted, of an output that takes long to compute.
+  bool is_hurried() const {
+    return !options_.computes_all && !options_.tries_own_first &&
+           subject_.size() > kLeastHurried / subject_.k_count();
+  }
+
+  // A survey shows an output right several times sooner than the slower units, or a second candidate, would.
+  bool may_give_up() const {
+    if (!is_hurried() || !matches_.sure.empty()) return false;
+    const Survey* const survey = examination_.survey();
+    return survey != nullptr && survey->passes;
+  }
+
+  void search(const std::function<bool(Target)>& is_wanted) {
+    const auto is_open = [&](const Family& family) {
+      const auto has_target = [&](const std::vector<DotOptions>& list) {
+        return std::ranges::find(list, family.target(), &DotOptions::target) != list.end();
+      };
+      return is_wanted(family.target()) && !family.is_spent() && !has_target(matches_.sure) &&
+             !has_target(matches_.on_sample);
     };
-    parallel_for("looking for the arithmetic", std::ssize(families), screen,
-                 subject_.k_count() >= kLeastKForThreads ? thread_count() : 1);
-    screened_ = probes_.size();
+    // Screening one family takes about as long as screening one on each thread.
+    size_t screened = 0;  // How many probes there were the last time.
+    const auto screen_all = [&](bool first_only) {
+      const auto screen = [&](int64_t i, int) {
+        if (is_open(families_[i])) families_[i].screen(probes_, first_only);
+      };
+      parallel_for("looking for the arithmetic", std::ssize(families_), screen,
+                   subject_.k_count() >= kLeastKForThreads ? thread_count() : 1);
+      screened = probes_.size();
+    };
+
+    Progress progress("looking for the arithmetic", std::ssize(families_));
+    for (const bool first_only : {true, false}) {
+      if (!first_only && is_hurried() && !matches_.sure.empty()) return;
+      screened = 0;
+      for (size_t i = 0; i < families_.size(); ++i) {
+        progress.report(static_cast<int64_t>(i));
+        Family& family = families_[i];
+        while (is_open(family)) {
+          if (screened < probes_.size()) screen_all(first_only);
+          if (family.is_spent() || (first_only && !family.is_at_first())) break;
+          if (accept(family.candidate())) break;
+          if (refuted_in_full_ && may_give_up()) return;
+          family.skip();
+          family.screen(probes_, first_only);
+        }
+      }
+    }
   }
 
   DotOptions exact_options() const {
@@ -255,6 +292,9 @@ class Search {
   bool accept(const DotOptions& candidate) {
     if (refute_on(examination_.excerpt(), candidate) > 0 || (hard_ && refute_on(*hard_, candidate) > 0))
       return false;
+    // To have the bits of a unit that drops an operand's NaN is a fault, unless that unit is asked for.
+    if (!is_asked_for(candidate.target) && loses_special_codes(subject_.source.inputs, candidate))
+      return false;
     if (!examination_.excerpt().is_whole()) {
       if (!matches_.sure.empty() && !options_.computes_all && is_large(subject_)) {
         matches_.on_sample.push_back(candidate);
@@ -263,7 +303,8 @@ class Search {
       const std::vector<int64_t> found = differences(
           subject_.out, examination_.dot(subject_.source.inputs, candidate), options_.nans, kMoreProbes);
       probes_.insert(probes_.begin(), found.begin(), found.end());
-      if (!found.empty()) return false;
+      refuted_in_full_ = !found.empty();
+      if (refuted_in_full_) return false;
     }
     matches_.sure.push_back(candidate);
     return true;
@@ -272,8 +313,9 @@ class Search {
   Examination& examination_;
   const Subject& subject_;
   IdentifyOptions options_;
+  std::vector<Family> families_;
   std::vector<int64_t> probes_;
-  size_t screened_ = 0;  // How many probes there were when all families were last screened.
+  bool refuted_in_full_ = false;  // Of the last candidate that got so far.
   std::optional<Excerpt> hard_;
   Matches matches_;
 };

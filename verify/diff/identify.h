@@ -18,7 +18,8 @@ struct Matches {
 struct IdentifyOptions {
   Nans nans = Nans::by_class;
   bool tries_own_first = false;  // The case's options, also where they are only the defaults.
-  bool computes_all = true;      // Whether every match is computed in full on a large output.
+  bool computes_all =
+      true;  // If not, a large output gets one match at most, and may get none if it is right.
 };
 
 Matches identify(Examination& examination, const IdentifyOptions& options);
