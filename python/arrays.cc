@@ -213,6 +213,11 @@ io::TensorSet Arrays::to_file(Metadata metadata) const {
   return file;
 }
 
+bool Arrays::came_from_first_gpu() const {
+  if (!torch_device_.is_valid() || torch_device_.is_none()) return false;
+  return std::string_view(nb::str(torch_device_).c_str()) == "cuda:0";  // ROCm's are called so too.
+}
+
 void Arrays::set_device(nb::handle device) {
   if (!device.is_none()) torch_device_ = nb::borrow(device);
 }

@@ -57,8 +57,8 @@ class Arrays {
   // The tensors of `set` as a dict, and its metadata.
   nb::tuple results(io::TensorSet set) const;
 
-  // Whether the first array was on a GPU.
-  bool came_from_gpu() const { return torch_device_.is_valid() && !torch_device_.is_none(); }
+  // Whether the first array was on the GPU with the index 0.
+  bool came_from_first_gpu() const;
 
   // Makes results torch tensors on `device`, unless it is None.
   void set_device(nb::handle device);

@@ -35,7 +35,8 @@ nb::tuple diff_arrays(const nb::dict& inputs, const nb::dict& keywords,
                       const std::optional<Metadata>& metadata) {
   Arrays arrays(inputs);
   auto request = parse_keywords<verify::DiffRequest>(keywords);
-  if (arrays.came_from_gpu() && keywords.attr("get")("device").is_none())
+  // mxref's kernels run on the first GPU, which a process that works on another may not be meant to touch.
+  if (arrays.came_from_first_gpu() && keywords.attr("get")("device").is_none())
     request.judging.device = DeviceKind::automatic;
   verify::CaseOptions options = request.about_case;
   if (metadata)

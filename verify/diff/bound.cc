@@ -82,6 +82,8 @@ class Block {
       const int64_t first = (a.first_row + m) * subject_.cols() + first_col;
       for (size_t n = 0; n < cols; ++n) {
         const size_t i = m * cols + n;
+        if (reading_.unscaled_sum)
+          exact_[i] = reading_.unscaled_sum(first + n) * a.facts[m].scale * b.facts[n].scale;
         const Sums sums{exact_[i], magnitude_[i], cut_[i], squares_[i],
                         a.facts[m].last_bit + b.facts[n].last_bit};
         const double bias_factor = reading_.bias_times * (reading_.scales_bias[0] ? a.facts[m].scale : 1) *
@@ -102,7 +104,6 @@ class Block {
     const bool biased = subject_.bias.size() > 0 && reading_.bias_times > 0;
     const double bias = biased ? static_cast<double>(subject_.bias.view<float>()[col]) * bias_factor : 0;
     if (biased) sums.add(bias);
-    if (reading_.centre) sums.exact = reading_.centre(element);
 
     const bool finite = std::isfinite(sums.exact);
     // No partial sum exceeds the total of the positive terms, or of the negative.

@@ -12,19 +12,9 @@ ScaledTensor unscaled(const ScaledTensor& operand) {
   return {operand.codes(), std::nullopt, {operand.format()}};
 }
 
-// Holds the outputs to bare_sum(element) with the scales and the addends.
-void centre_on(const Subject& subject, const std::function<double(int64_t)>& bare_sum, Reading& reading) {
+void hold_to(std::function<double(int64_t)> unscaled_sum, Reading& reading) {
+  reading.unscaled_sum = std::move(unscaled_sum);
   reading.noise = {.spread = kLeastSpread};
-  reading.centre = [&subject, bare_sum](int64_t element) {
-    double sum = bare_sum(element);
-    for (int side = 0; side < 2; ++side) {
-      const ScaledTensor& operand = subject.operand(side);
-      const int64_t row = side == 0 ? subject.a_row(element) : subject.b_row(element);
-      sum *= operand.matrix(row / operand.rows())
-                 .scale(row % operand.rows(), 0, subject.source.options.scale_decode);
-    }
-    return sum + subject.addend(element);
-  };
 }
 
 }  // namespace
@@ -52,16 +42,15 @@ Reading FastSums::one_by_one(const DotOptions& options) const {
     return float_of(target_output(bare_subject_, how, element));
   };
   Reading reading = subject_.right;
-  centre_on(subject_, bare_sum, reading);
+  hold_to(bare_sum, reading);
   return reading;
 }
 
-Variant FastSums::variant(const DotOptions& options, Tensor sums) const {
+Variant FastSums::variant(const DotOptions& options, Tensor sums) {
   const auto bare_sum = [sums = std::move(sums)](int64_t element) { return sums.view<float>()[element]; };
-  return {
-      .name = fmt::format("the sums of {}", to_string(options)),
-      .apply = [&subject = subject_, bare_sum](Reading& reading) { centre_on(subject, bare_sum, reading); },
-      .parts = ~(kRounding | kWritten)};
+  return {.name = fmt::format("the sums of {}", to_string(options)),
+          .apply = std::bind_front(hold_to, bare_sum),
+          .parts = kKRange | parts_of_both(kCodePlace | kCodeValue)};
 }
 
 }  // namespace mxref::verify

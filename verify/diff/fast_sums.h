@@ -20,7 +20,7 @@ class FastSums {
   // A reading that works out each sum when it is asked for. It must not outlive this.
   Reading one_by_one(const DotOptions& options) const;
   // `sums` is the dot of inputs() under `options`.
-  Variant variant(const DotOptions& options, Tensor sums) const;
+  static Variant variant(const DotOptions& options, Tensor sums);
 
  private:
   const Subject& subject_;

@@ -21,7 +21,7 @@ constexpr size_t kFewProbes = 4;
 // A unit is given up if the output is this many times further from its chain than its other orders are. These
 // are at least f32's roundings apart.
 constexpr double kMostOrderSpread = 10;
-constexpr double kLeastOrderSpread = 0x1p-22;
+constexpr double kLeastOrderSpread = 0x1p-23;
 constexpr int64_t kLeastKForThreads = 256;
 // Products.
 constexpr int64_t kLeastHurried = int64_t{1} << 28;
@@ -124,6 +124,8 @@ class Family {
     chain.out = Format::f32;
     Arithmetic tiled = chain;
     tiled.order.promote = std::max<int64_t>(kKMultiple, regrouped_span(tiled.order));
+    // Three for each block, with software's scales, and a few around the sum.
+    const auto roundings = static_cast<double>(3 * ceil_div(subject_.k_count(), kKMultiple) + 8);
     double apart = 0;
     double off = 0;
     for (const int64_t element : probes) {
@@ -131,8 +133,7 @@ class Family {
       const double given = subject_.value(element);
       const double larger_end = std::max(std::abs(given), std::abs(given - subject_.addend(element)));
       const double rounding = kLeastOrderSpread * larger_end;
-      apart += std::pow(sum - float_of(output(tiled, element)), 2) +
-               static_cast<double>(subject_.k_count()) * rounding * rounding;
+      apart += std::pow(sum - float_of(output(tiled, element)), 2) + roundings * rounding * rounding;
       off += std::pow(std::max(std::abs(given - sum) - 2 * half_ulp(subject_.format, larger_end), 0.0), 2);
     }
     return off > kMostOrderSpread * kMostOrderSpread * apart;

@@ -82,8 +82,10 @@ class Judge {
   }
 
   bool fits_tf32() {
-    for (const Variant& variant : tf32_variants(subject_)) {
+    for (Variant& variant : tf32_variants(subject_)) {
       if (explains(variant)) return true;
+      // It changes so little that a fault which needs it counts for less than one which does not.
+      variant.is_loose = !is_allowed(FaultKind::tf32);
       assumed_.push_back(variant);
     }
     return false;
@@ -140,10 +142,10 @@ class Judge {
     if (shared_scale_width(subject_.source.inputs) < subject_.k_count()) return false;
     const FastSums sums(subject_);
     for (const DotOptions& options : sums.usual_options()) {
-      // One chain is by far the commonest, so a fault of the output's rounding is also tried on top of that.
+      // One chain is by far the commonest, so faults are also tried on top of that.
       const bool is_chain = options.order == Order();
       if (!is_chain && !trial_.may_explain(sums.one_by_one(options))) continue;
-      Variant variant = sums.variant(options, examination_.dot(sums.inputs(), options));
+      Variant variant = FastSums::variant(options, examination_.dot(sums.inputs(), options));
       const int64_t run = unpromoted_run(sums.inputs(), options);
       variant.cheaper = if_lossy(error(), run);
       if (explains(variant)) return true;

@@ -117,8 +117,9 @@ struct Reading {
   // exponent field as an f32. With none, the outputs that depend on that memory are not judged.
   std::optional<uint32_t> outside = 0;
   std::shared_ptr<const std::vector<bool>> unwritten;  // Outputs that are not judged.
-  std::function<double(int64_t element)> centre;  // Where the bound is drawn around, if not the exact sum.
-  Noise noise;                                    // Of the kernel's sums. By default only the bound holds.
+  // Under one scale for all of K: the kernel's own sum of the elements' products, if that is known.
+  std::function<double(int64_t element)> unscaled_sum;
+  Noise noise;  // Of the kernel's sums. By default only the bound holds.
 };
 
 // A case with an output to judge. Elements count through the output in row-major order.
@@ -191,7 +192,7 @@ inline constexpr int kCutsPerSegment = 2;
 
 // Whether a kernel with this reading may run the scaled MFMA.
 inline bool has_mfma_cuts(const Reading& reading) {
-  return !reading.centre && !reading.widened && spec(reading.operands[0].format).bits() <= 8 &&
+  return !reading.unscaled_sum && !reading.widened && spec(reading.operands[0].format).bits() <= 8 &&
          spec(reading.operands[1].format).bits() <= 8;
 }
 

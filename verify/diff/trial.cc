@@ -43,6 +43,7 @@ bool is_usual(const Reading& reading, const Fit& found) {
 struct alignas(64) Counts {
   Tally tally;
   int64_t outside = 0;
+  int64_t right_outside = 0;  // Those of them that are right as they are.
   int64_t repaired = 0;
 };
 
@@ -244,6 +245,7 @@ std::optional<Trial::Finding> Trial::explains(const Reading& reading, const Test
         const Expectation& expected = row[element - first];
         if (!is_judged(element)) continue;
         counts.outside += expected.outside ? 1 : 0;
+        counts.right_outside += expected.outside && !is_wrong(element) ? 1 : 0;
         if (is_unwritten(reading, element) || (expected.outside && !chosen->outside)) continue;
         const Fit found = fit(subject_, *chosen, expected, subject_.value(element));
         if (!found.fits()) {
@@ -265,6 +267,7 @@ std::optional<Trial::Finding> Trial::explains(const Reading& reading, const Test
     for (const Counts& counts : by_thread) {
       total.tally += counts.tally;
       total.outside += counts.outside;
+      total.right_outside += counts.right_outside;
       total.repaired += counts.repaired;
     }
     if (!total.tally.passes(reading.noise)) break;
@@ -272,6 +275,8 @@ std::optional<Trial::Finding> Trial::explains(const Reading& reading, const Test
     if (chosen->outside)
       return Finding{.remark =
                          fmt::format(", with the scale byte {} past the buffer's end", *chosen->outside)};
+    // Unknown memory would not have given right outputs.
+    if (2 * total.right_outside > total.outside) break;
     if (total.repaired < std::max(kLeastRepaired, std::ssize(wrong_) / 4)) break;
     return Finding{
         .remark = fmt::format("; {} outputs then depend on memory that is not in the file", total.outside),

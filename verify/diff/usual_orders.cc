@@ -9,6 +9,8 @@ constexpr int64_t kTileWidths[] = {128, 64, 256, 32, 512, 1024};
 // Every number of parts is tried up to this, and beyond it the powers of two.
 constexpr int64_t kMostOddParts = 16;
 constexpr int64_t kMostOrderedParts = 32;
+// Nested orders are ten times as many as the others, so they are tried only up to the K of models' layers.
+constexpr int64_t kLongestNestedK = 65536;
 
 // `nested` adds panels, and tiles within splits: the forms of vLLM's kernels for 32x32 scales.
 void add_cuts(std::vector<Order>& orders, int64_t k_count, bool nested) {
@@ -69,7 +71,7 @@ std::vector<Order> usual_orders(const DotInputs& inputs, const DotOptions& plain
   const bool in_software = arithmetic_of(inputs, plain).scales == Arithmetic::Scales::after_tiles;
   std::vector<Order> cuts = {Order()};
   if (in_software) add_promotions(cuts, std::min(shared_scale_width(inputs), k_count));
-  add_cuts(cuts, k_count, plain.target == Target::gfx950);
+  add_cuts(cuts, k_count, plain.target == Target::gfx950 && k_count <= kLongestNestedK);
 
   // Powers of two multiply exactly, so the order of such scales does not show.
   const bool rounds = in_software && (inputs.a.block_format().has_float_scales() ||

@@ -1,0 +1,100 @@
+"""Faults of addressing that no list holds, from seeded maps. diff must solve for them, and put them in words."""
+
+import signal
+import threading
+
+import numpy as np
+import pytest
+from products import F32, Product, kinds
+
+
+def with_scale_columns(p, columns):
+    return p.x @ p.values(p.b, p.b_scale[:, columns]).T
+
+
+def detail(report):
+    return report["faults"][0]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("column", "kind", "words"),
+    [
+        (lambda j: j % 24, "scale-block", "b's scales restart every 768 k"),
+        (lambda j: j // 4 * 4, "scale-block", "each run of 128 k repeats the first of b's scales"),
+        (lambda j: (j + 3) % 96, "scale-layout", "b's scales are those of 96 k further on, and wrap around"),
+        (lambda j: j ^ 8, "scale-layout", "neighbouring runs of 256 k exchange b's scales"),
+        (lambda j: j // 8 + j % 8, "scale-stride", "b's scales move on by 32 k for every 256 k"),
+    ],
+)
+def test_a_formula_is_found_from_few_outputs(column, kind, words):
+    p = Product.draw(0, 1, 24, 3072, data="varied")
+    report = p.diff(with_scale_columns(p, column(np.arange(96))))
+    assert (kinds(report), detail(report)) == ({kind}, words)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_any_map_of_the_scales_along_k(seed):
+    p = Product.draw(seed, 16, 128, 640, data="varied")
+    columns = np.random.default_rng(seed).integers(20, size=20)
+    report = p.diff(with_scale_columns(p, columns))
+    assert kinds(report) == {"scale-layout"}
+    first = np.flatnonzero(columns != np.arange(20))[0]
+    assert detail(report).startswith(f"k in [{32 * first}, ")
+    assert f"takes b's scales of [{32 * columns[first]}, " in detail(report)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_order_of_the_elements_within_a_block(seed):
+    p = Product.draw(seed, 32, 64, 512)
+    order = np.random.default_rng(seed).permutation(32)
+    report = p.diff(p.x @ p.w.reshape(64, -1, 32)[:, :, order].reshape(64, -1).T)
+    assert kinds(report) == {"payload-layout"}
+    assert detail(report).endswith(" ".join(map(str, order)))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_any_order_of_the_tiles_of_one_operand(seed):
+    p = Product.draw(seed, 16, 128, 1024, data="varied")
+    order = np.random.default_rng(seed).permutation(8)
+    assert kinds(p.diff(p.x @ p.w.reshape(128, 8, -1)[:, order].reshape(128, -1).T)) == {"payload-layout"}
+
+
+def test_a_fault_in_some_rows_and_columns():
+    p = Product.draw(1, 48, 128, 512, data="varied")
+    out = p.exact.copy()
+    out[32:, 64:] = p.x[32:, :384] @ p.w[64:, :384].T
+    report = p.diff(out)
+    assert kinds(report) == {"k-range"}
+    assert "k in [384, 512) is left out" in detail(report)
+    assert detail(report).endswith("only in rows 32-47 and columns 64-127")
+
+
+def test_a_fault_over_some_k():
+    p = Product.draw(2, 16, 64, 1024, data="varied")
+    scales = p.b_scale.copy()
+    scales[:, 24:] = 1
+    report = p.diff(p.x @ p.values(p.b, scales).T)
+    assert kinds(report) == {"scale-ignored"}
+    assert detail(report).endswith("only for k in [768, 1024)")
+
+
+def test_a_store_that_runs_into_the_next_row():
+    p = Product.draw(3, 16, 96, 256)
+    out = p.exact.copy()
+    out[1:, :32] = p.exact[:-1, :32]
+    assert kinds(p.diff(out)) == {"stray-store"}
+
+
+def test_a_bias_that_is_scaled_with_the_sum():
+    p = Product.draw(4, 16, 64, 256, 256)
+    bias = np.random.default_rng(0).standard_normal(64, F32)
+    report = p.diff(p.exact + bias * p.a_scale * p.b_scale.T * 1.0, F32, bias=bias)
+    assert [fault["detail"] for fault in report["faults"]][-1].endswith("multiplied by both scales")
+
+
+def test_ctrl_c_stops_a_diagnosis():
+    p = Product.draw(5, 8, 64, 131072, data="varied")
+    out = np.random.default_rng(0).permutation(p.exact.ravel()).reshape(p.exact.shape)
+    threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        p.diff(out)
