@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/advice.h"
 #include "base/parallel.h"
 #include "reference/dequantize.h"
 #include "verify/diff/diagnose.h"
@@ -196,6 +197,24 @@ void rule_on_bits(Examination& examination, const DiffOptions& options, DiffRepo
   add_comparison(subject, compare_plainly(examination), wanted, report);
 }
 
+// An output that lacks the NaNs and Infs of its exact sums may have the bits of gfx950 under FP16_OVFL.
+std::optional<NamedFault> overflow_mode_fault(const Subject& subject, const Standing& standing) {
+  const int64_t worst = standing.worst(1).front();
+  if (std::isfinite(expect(subject, subject.right, worst).exact) || !std::isfinite(subject.value(worst)))
+    return std::nullopt;
+  Case clamping = subject.source;
+  clamping.options.fp16_ovfl = true;
+  const Subject clamped(clamping, subject.out);
+  Examination examination(clamped, DeviceKind::cpu);
+  const Matches matches = identify(examination, {});
+  if (matches.sure.empty() || !matches.sure.front().fp16_ovfl) return std::nullopt;
+  return NamedFault{
+      FaultKind::special_code, "",
+      fmt::format("NaN and Inf are clamped as under FP16_OVFL, which Triton turns on in a kernel that "
+                  "casts to fp8; if that is meant, pass {}",
+                  in_option_style("--fp16-ovfl", "fp16_ovfl=True"))};
+}
+
 void rule_on_errors(Examination& examination, const DiffOptions& options, DiffReport& report) {
   const Subject& subject = examination.subject();
   const Survey* const survey = options.bit_for_bit || options.every_share ? nullptr : examination.survey();
@@ -208,6 +227,10 @@ void rule_on_errors(Examination& examination, const DiffOptions& options, DiffRe
   set_distance(report, ruling.plain.standing.distance, subject.size());
   report.verdict = ruling.is_right() ? Verdict::within_bound : Verdict::mismatch;
   report.explanations = ruling.explanations;
+  if (!ruling.is_right() && report.explanations.empty()) {
+    if (const auto fault = overflow_mode_fault(subject, ruling.plain.standing))
+      report.explanations = {{*fault}};
+  }
   apply_allowance(allowed, Verdict::within_bound, report);
   Comparison& shown = ruling.other && report.verdict != Verdict::mismatch ? *ruling.other : ruling.plain;
 

@@ -94,3 +94,12 @@ def test_scales_that_the_file_lacks_are_located():
     result = diff("bug_wrong_expert")
     assert result["unexplained"]
     assert any("in b's scales" in clue for clue in result["clusters"]["clues"])
+
+
+def test_split_k_parts_that_overlap():
+    """A NumPy model of https://github.com/ROCm/aiter/issues/5286."""
+    (fault,) = report("diff", RECORDED.parent / "aiter-5286.safetensors")["faults"]
+    assert fault["kind"] == "k-range"
+    assert fault["detail"].startswith(
+        "split-K parts of 320 k end within a tile of 128, and each adds 64 k of the next"
+    )

@@ -58,13 +58,18 @@ class Product:
         """The exact sums over `count` equal runs of k."""
         return [x @ w.T for x, w in zip(np.hsplit(self.x, count), np.hsplit(self.w, count), strict=True)]
 
-    def diff(self, out, dtype=BF16, **options):
+    @property
+    def operands(self):
+        """As mxref takes them, with powers of two as e8m0 bytes."""
         scales = self.a_scale, self.b_scale
         if self.width == 32:
             scales = [(np.log2(each) + 127).astype(np.uint8) for each in scales]
+        return self.a, scales[0], self.b, scales[1]
+
+    def diff(self, out, dtype=BF16, **options):
         block = (1, self.width)
         options = {"a_block": block, "b_block": block, "blind_spots": False} | options
-        return mxref.diff(rounded(out, dtype), self.a, scales[0], self.b, scales[1], **options)
+        return mxref.diff(rounded(out, dtype), *self.operands, **options)
 
 
 def rounded(x, dtype=BF16):

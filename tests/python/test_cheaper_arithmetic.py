@@ -62,7 +62,7 @@ def test_a_kernel_that_quantizes_its_activations():
     tiles = x.astype(F32).reshape(16, -1, 128)
     scales = np.abs(tiles).max(axis=2, keepdims=True) / F32(448)
     quantized = ((tiles / scales).astype(E4M3).astype(float) * scales).reshape(x.shape)
-    operands = x, None, p.b, (np.log2(p.b_scale) + 127).astype(np.uint8)
+    operands = x, None, *p.operands[2:]
     out = rounded(quantized @ p.w.T)
     assert kinds(mxref.diff(out, *operands)) == {"quantized-activations"}
     assert mxref.diff(out, *operands, allow="quantized-activations")

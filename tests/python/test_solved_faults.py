@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from products import F32, Product, kinds
 
+import mxref
+
 
 def with_scale_columns(p, columns):
     return p.x @ p.values(p.b, p.b_scale[:, columns]).T
@@ -98,3 +100,29 @@ def test_ctrl_c_stops_a_diagnosis():
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         p.diff(out)
+
+
+@pytest.mark.parametrize("runs_on", [False, True])
+def test_split_k_parts_that_end_within_a_tile(runs_on):
+    """Each of four parts of 320 k counts its scales from the tile of 128 that it starts in."""
+    p = Product.draw(6, 8, 128, 1280, 128, "varied")
+    out = 0
+    for first in range(0, 1280, 320):
+        for k in range(first, first + 320, 128):
+            end = k + 128 if runs_on else min(k + 128, first + 320)
+            dot = p.a[:, k:end].astype(float) @ p.b[:, k:end].astype(float).T
+            out = out + dot * p.a_scale[:, k // 128, None] * p.b_scale[:, k // 128]
+    report = p.diff(out)
+    assert kinds(report) == {"k-range" if runs_on else "shard-cuts-block"}
+    assert "of 320 k" in detail(report)
+
+
+@pytest.mark.parametrize("target", ["gfx950", "gfx950-bf16"])
+def test_a_nan_that_fp16_ovfl_removed(target):
+    p = Product.draw(7, 8, 64, 256)
+    p.a[2, 7] = np.nan
+    out = mxref.dot(*p.operands, target=target, fp16_ovfl=True)
+    report = p.diff(out, F32)
+    assert kinds(report) == {"special-code"}
+    assert detail(report).endswith("pass fp16_ovfl=True")
+    assert p.diff(out, F32, fp16_ovfl=True)["verdict"] == "identical"

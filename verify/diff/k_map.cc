@@ -73,7 +73,10 @@ Fault k_map_fault(const Subject& subject, KMap map, Moved moved, FaultKind kind,
       if (moved.scales(side)) scales.granule = std::gcd(scales.granule, shared->unit);
     }
   };
-  return {{kind, moved.operand(), std::move(detail)}, moved.parts | kKRange, Rarity::rare, apply};
+  return {{kind, kind == FaultKind::k_range ? "" : moved.operand(), std::move(detail)},
+          moved.parts | kKRange,
+          Rarity::rare,
+          apply};
 }
 
 }  // namespace mxref::verify

@@ -356,9 +356,8 @@ bool pursue_blocks(const Trial& trial, int64_t unit, const std::function<bool(co
     if (!pursue(slots, outputs.errors) || !is_credible(trial, slots)) continue;
     FaultKind kind = moved.any_codes() ? FaultKind::payload_layout : FaultKind::scale_layout;
     if (!adds_each_once(slots)) kind = FaultKind::k_range;
-    Fault fault = k_map_fault(subject, map_of(slots, unit, subject.k_count()), moved, kind,
-                              block_words(slots, unit, moved));
-    if (kind == FaultKind::k_range) fault.name.operand.clear();
+    const Fault fault = k_map_fault(subject, map_of(slots, unit, subject.k_count()), moved, kind,
+                                    block_words(slots, unit, moved));
     if (accept(fault)) return true;
   }
   return false;
