@@ -1,4 +1,4 @@
-"""The 34 public MX bugs of docs/diff.md, each at its smallest: the right value passes, the wrong is named."""
+"""The 34 public MX bugs of docs/diagnosis.md, each at its smallest: the right value passes, the wrong is named."""
 
 import json
 import struct

@@ -1,4 +1,4 @@
-"""Outputs of other people's kernels on an H100, right and with planted bugs. docs/diff.md lists them."""
+"""Outputs of other people's kernels on an H100, right and with planted bugs."""
 
 from pathlib import Path
 

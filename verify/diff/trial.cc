@@ -272,6 +272,7 @@ std::optional<Trial::Finding> Trial::explains(const Reading& reading, const Test
     }
     if (!total.tally.passes(reading.noise)) break;
     if (total.outside == 0) return Finding();
+    if (chosen->outside == 0) return Finding{.remark = ", with zeros past the buffer's end"};
     if (chosen->outside)
       return Finding{.remark =
                          fmt::format(", with the scale byte {} past the buffer's end", *chosen->outside)};
