@@ -30,7 +30,7 @@ enum class UnitInput : uint8_t {
   wide,  // bf16 or f16.
 };
 
-// What the error bound of docs/diff.md has to allow a unit.
+// What the error bound of docs/tolerance.md has to allow a unit.
 enum class UnitError : uint8_t {
   like_f32,       // No more than an f32 sum of its products in the worst order.
   cuts_products,  // That, and up to UnitSpec::cut_share of the products' magnitudes.

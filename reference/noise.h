@@ -1,5 +1,5 @@
 // How far from their exact sums the outputs of some arithmetic usually lie, and what follows for a test of
-// them. docs/diff.md explains the test. This is shared by the CPU's judge and the GPU's.
+// them. docs/tolerance.md explains the test. This is shared by the CPU's judge and the GPU's.
 #pragma once
 
 #include <limits>

@@ -1,4 +1,4 @@
-// The exact sum of each output, and how far from it a correct kernel can be. docs/diff.md derives the bound.
+// The exact sum of each output, and how far from it a correct kernel can be. docs/tolerance.md derives it.
 #pragma once
 
 #include <functional>

@@ -1,4 +1,4 @@
-// The names of faults. docs/diff.md describes each kind.
+// The names of faults. docs/diagnosis.md describes each kind.
 #pragma once
 
 #include <string>
