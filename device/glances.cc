@@ -60,7 +60,7 @@ std::vector<Glance> glances_on_device(Device& device, const GlanceTask& task) {
 
   std::vector<Glance> glances(task.bands() * cols);
   const DeviceTensor result(device, DType::u8, {std::ssize(glances), sizeof(Glance)});
-  launch(device, Kernel::glances, task.bands() * ceil_div(cols, Glances::kThreads),
+  launch(device, Kernel::glances, ceil_div(task.bands(), Glances::kBands) * ceil_div(cols, Glances::kCols),
          Glances::Args{.glances = result.data<Glance>(),
                        .a_values = a_values.data<double>(),
                        .a_numbers = a_numbers.data<float>(),

@@ -87,6 +87,9 @@ Tensor row_major_codes(Tensor codes, const std::optional<Tensor>& scales, const 
 Tensor row_major_scales(const Tensor& scales, const Shape& elements, const StoredAs& how,
                         const std::string& label) {
   const Layout layout = how.layouts.of_scales();
+  if (how.layouts.scale_layout == Layout::aiter_16x16 && size_of(scales.dtype()) == 2)
+    fail("aiter-16x16 is no layout of {}'s 16-bit scales; for tiles of 16 scales, state elements-16x16",
+         label);
   const ScaledHints hints = how.hints.spelt_out(label);
   const Tile tile =
       hints.tile.value_or(usual_tile(scale_format_of(scales.dtype(), hints.scale_dtype, label)));

@@ -12,6 +12,7 @@
 
 #include "io/stored.h"
 #include "python/call.h"
+#include "verify/case_version.h"
 
 namespace mxref::python {
 namespace {
@@ -258,7 +259,9 @@ nb::tuple Arrays::results(io::TensorSet set) const {
                             : std::nullopt;
     arrays[nb::cast(tensor)] = result(std::move(value), format);
   }
-  return nb::make_tuple(arrays, set.metadata);
+  // A target's name must mean what it does as a keyword.
+  return nb::make_tuple(
+      arrays, set.metadata.contains("target") ? verify::in_newest_format(set.metadata) : set.metadata);
 }
 
 }  // namespace mxref::python

@@ -9,6 +9,7 @@
 #include "io/transform.h"
 #include "python/call.h"
 #include "verify/case.h"
+#include "verify/case_version.h"
 
 namespace mxref::python {
 namespace {
@@ -56,9 +57,12 @@ nb::object rearrange(const nb::dict& inputs, const std::string& layout_name, con
 
 void dump(const std::filesystem::path& path, const nb::dict& inputs, const nb::dict& keywords) {
   const Arrays arrays(inputs);
-  const io::TensorSet file = arrays.to_file(to_settings(keywords));
+  io::TensorSet file = arrays.to_file(to_settings(keywords));
   verify::check_case_metadata(file);
   check_request(from_metadata<verify::CaseOptions>(file.metadata));
+  // What a target's name means depends on the version.
+  if (file.metadata.contains("target"))
+    file.metadata = verify::in_oldest_format(verify::in_newest_format(file.metadata));
   without_gil([&] { write_tensors(path, file); });
 }
 

@@ -12,7 +12,6 @@
 #include "python/call.h"
 #include "sim/views/views.h"
 #include "verify/audit.h"
-#include "verify/case_version.h"
 #include "verify/diff.h"
 #include "verify/golden_suite.h"
 #include "verify/quantizer.h"
@@ -39,8 +38,7 @@ nb::tuple diff_arrays(const nb::dict& inputs, const nb::dict& keywords,
   if (arrays.came_from_first_gpu() && keywords.attr("get")("device").is_none())
     request.judging.device = DeviceKind::automatic;
   verify::CaseOptions options = request.about_case;
-  if (metadata)
-    options = overlaid(from_metadata<verify::CaseOptions>(verify::in_newest_format(*metadata)), options);
+  if (metadata) options = overlaid(from_metadata<verify::CaseOptions>(*metadata), options);
   return reported([&] {
     Case source = arrays.to_case(options);
     // The case's own mode gives way to a target that has none.

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "base/advice.h"
 #include "base/parallel.h"
 #include "reference/dequantize.h"
 #include "reference/dot_problem.h"
@@ -77,7 +78,7 @@ void check_shapes(const DotInputs& inputs) {
   if (b.size() == 3 && a[0] != b[0]) refuse("their batches must be equal");
   if (a.back() != b.back()) {
     refuse(a.back() == inputs.b.rows()
-               ? "b looks like [K, N]; transpose it, or state b_layout as column-major"
+               ? "b looks like [K, N]; transpose it, or pass " + option_text("b_layout", "column-major")
                : "both must end in K");
   }
   if (a.back() % kKMultiple != 0) refuse("K must be a multiple of 32");

@@ -95,7 +95,8 @@ int64_t layout_offset(Layout layout, int64_t rows, int64_t cols, int64_t row, in
       return row / 128 * 128 * round_up(cols, 4) + row % 32 * 16 + row / 32 % 4 * 4 + col / 4 * 512 + col % 4;
     case Layout::aiter_16x16:
     case Layout::elements_16x16: {
-      const int64_t width = layout == Layout::aiter_16x16 ? 16 / element_bytes : 16;  // Of a tile.
+      // Of a tile. Only scales are wider than two bytes, and AITER shuffles none of those so.
+      const int64_t width = layout == Layout::aiter_16x16 && element_bytes == 2 ? 8 : 16;
       return row / 16 * 16 * cols + row % 16 * width + col / width * 16 * width + col % width;
     }
   }

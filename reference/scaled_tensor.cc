@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/advice.h"
 #include "reference/dequantize.h"
 
 namespace mxref::inline reference {
@@ -12,14 +13,20 @@ constexpr Tile kUsualTiles[] = {{1, 32}, {32, 32}, {1, 128}, {128, 128}};
 
 bool holds_raw_codes(DType dtype) { return is_integer(dtype) && size_of(dtype) <= 4; }
 
+// How the keys of a tensor's options start. Python's calls that take one tensor call it x, and give its
+// options no prefix.
+std::string prefix_of(std::string_view label) {
+  return label == "x" ? std::string(in_option_style("x_", "")) : fmt::format("{}_", label);
+}
+
 Format element_format(const Tensor& codes, std::optional<Format> stated, std::string_view label) {
   const auto typed = format_of(codes.dtype());
   if (!typed && !holds_raw_codes(codes.dtype())) {
     fail("{} is {}, which is none of the formats {}", label, name(codes.dtype()), choices<Format>());
   }
   if (!typed && !stated) {
-    fail("{0} is {1}, which does not say what its codes mean; state {0}_format (e4m3, e2m1, ...)", label,
-         name(codes.dtype()));
+    fail("{0} is {1}, which does not say what its codes mean; state {2}format (e4m3, e2m1, ...)", label,
+         name(codes.dtype()), prefix_of(label));
   }
   const Format format = typed ? *typed : *stated;
   if (stated.value_or(format) != format || storage_bytes(format, 1) != size_of(codes.dtype())) {
@@ -95,13 +102,13 @@ Tile inferred_tile(const Shape& shape, const Shape& scales, ScaleFormat scale, s
     // But [1, rows] may be a scale for each row, or as many tiles along K.
     if (is_float && scales.back() > 1 && is_one_for_each_row(shape, scales)) {
       fail(
-          "{0}_scale is {1}, which for {0} {2} may be one scale a row, or tiles of {3}; state {0}_block as "
+          "{0}_scale is {1}, which for {0} {2} may be one scale a row, or tiles of {3}; state {4}block as "
           "row or {3}",
-          label, to_string(scales), to_string(shape), to_string(tile));
+          label, to_string(scales), to_string(shape), to_string(tile), prefix_of(label));
     }
     if (const auto square = other_square(shape, scales, tile)) {
-      fail("{0}_scale is {1}, which for {0} {2} may be tiles of {3} or of {4}; state {0}_block", label,
-           to_string(scales), to_string(shape), to_string(tile), to_string(*square));
+      fail("{0}_scale is {1}, which for {0} {2} may be tiles of {3} or of {4}; state {5}block", label,
+           to_string(scales), to_string(shape), to_string(tile), to_string(*square), prefix_of(label));
     }
     return tile;
   }
@@ -109,11 +116,11 @@ Tile inferred_tile(const Shape& shape, const Shape& scales, ScaleFormat scale, s
   if (is_float && fits(shape, scales, kRowTile)) return kRowTile;
   const Tile coarse = is_float ? kFp8Block.tile : kUsualTiles[1];
   fail(
-      "{0}_scale is {1}, but {0} {2} needs {3} or {4}{5} For another tile or layout, state {0}_block or "
-      "{0}_scale_layout",
+      "{0}_scale is {1}, but {0} {2} needs {3} or {4}{5} For another tile or layout, state {6}block or "
+      "{6}scale_layout",
       label, to_string(scales), to_string(shape), to_string(scale_shape(shape, first)),
       to_string(scale_shape(shape, coarse)),
-      looks_unsharded(shape, scales) ? "; was it sharded with the weight?" : ".");
+      looks_unsharded(shape, scales) ? "; was it sharded with the weight?" : ".", prefix_of(label));
 }
 
 // `values` with each element `times` times over, as `shape`.

@@ -25,8 +25,10 @@ int case_format_of(const Metadata& metadata) {
 }
 
 Metadata in_newest_format(Metadata metadata) {
-  if (case_format_of(metadata) == 1 && states(metadata, Target::gfx942_bf16))
+  if (case_format_of(metadata) == 1 && states(metadata, Target::gfx942_bf16)) {
     metadata[kTargetKey] = name(Target::gfx942_bf16_v1);
+    metadata[kVersionKey] = "2";
+  }
   return metadata;
 }
 

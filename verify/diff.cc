@@ -70,39 +70,43 @@ ElementReport describe(const Subject& subject, const Reading& reading, const std
           .share = found.share};
 }
 
-void set_distance(DiffReport& report, const Distance& distance, int64_t outputs) {
+void set_distance(DiffReport& report, const Distance& distance) {
   report.relative_error = distance.relative_error();
   report.rounding_error = distance.relative_rounding();
-  report.errors_of = outputs;
+  report.errors_of = distance.count;
 }
 
 // For an output that needed no pass against its exact sums.
 void measure_distance(Examination& examination, bool thorough, DiffReport& report) {
   const Subject& subject = examination.subject();
   if (!is_large(subject) || examination.excerpt().is_whole())
-    return set_distance(report, distance_of(subject), subject.size());
+    return set_distance(report, distance_of(subject));
   const Survey* const survey = thorough ? examination.survey() : examination.survey_if_made();
   const Subject& part = examination.excerpt().subject();
   if (survey == nullptr || !survey->distance) {
     const Subject& measured = thorough ? subject : part;
-    return set_distance(report, distance_of(measured), measured.size());
+    return set_distance(report, distance_of(measured));
   }
-  set_distance(report, *survey->distance, subject.size());
+  set_distance(report, *survey->distance);
   if (subject.format != Format::f32) return;
   // A survey has the exact sums in f32, and so cannot see errors as small as f32's own.
   const Distance sampled = distance_of(part);
-  if (report.relative_error < kLeastSurveyedError) set_distance(report, sampled, part.size());
+  if (report.relative_error < kLeastSurveyedError) set_distance(report, sampled);
   report.rounding_error = sampled.relative_rounding();
 }
 
 // The only target's bits that are a fault: those of fast accumulation that loses much.
-std::optional<NamedFault> fault_of_bits(const Subject& subject, const DiffReport& report) {
+std::optional<NamedFault> fault_of_bits(Examination& examination, DiffReport& report) {
   const auto run_of = [&](const DotOptions& options) {
-    return unpromoted_run(subject.source.inputs, options);
+    return unpromoted_run(examination.subject().source.inputs, options);
   };
-  const bool all_fast = std::ranges::all_of(
-      report.targets, [&](const DotOptions& one) { return run_of(one) > kLongestPromotion; });
-  if (!all_fast || report.relative_error <= kMostFastLoss) return std::nullopt;
+  if (!std::ranges::all_of(report.targets,
+                           [&](const DotOptions& one) { return run_of(one) > kLongestPromotion; }))
+    return std::nullopt;
+  // A sample must not decide a close call.
+  if (report.relative_error > kMostFastLoss / 2 && report.errors_of < examination.subject().size())
+    measure_distance(examination, true, report);
+  if (!(report.relative_error > kMostFastLoss)) return std::nullopt;
   return fast_accumulation_fault(run_of(*report.equals));
 }
 
@@ -127,13 +131,15 @@ void apply_allowance(std::span<const FaultKind> kinds, Verdict if_allowed, DiffR
   for (Explanation& explanation : report.explanations) std::erase_if(explanation, is_allowed);
 }
 
-std::string caveat_of(Examination& examination) {
-  const double gain = least_gain_shown(examination.excerpt(), examination.yardstick().loosest(),
-                                       examination.subject().size());
-  if (gain <= kGainToShow) return "";
+// `noise` is what the output was held to. Who allows an arithmetic expects its noise to hide more.
+std::string caveat_of(Examination& examination, const Noise& noise, const DiffReport& report) {
+  constexpr double kWithAllowance = 4;
+  const double gain = least_gain_shown(examination.excerpt(), noise, examination.subject().size());
+  if (gain <= kGainToShow * (report.allowed.empty() ? 1 : kWithAllowance)) return "";
   return fmt::format(
-      "This case is too small to tell a fault from rounding: {} would pass too. Use more outputs, or the "
-      "pattern exact-sums.",
+      "This case is too small, or its arithmetic too noisy, to tell a fault from rounding: {} would pass "
+      "too. "
+      "Use more outputs, or the pattern exact-sums.",
       std::isinf(gain) ? "an output of zeros"
                        : fmt::format("an error of {:g}% in every output", 100 * gain / 2));
 }
@@ -142,6 +148,7 @@ void add_survey(Examination& examination, const Survey& survey, DiffReport& repo
   report.verdict = Verdict::within_bound;
   report.reference = examination.reference();
   report.noise_used = survey.noise_share;
+  report.caveat = caveat_of(examination, examination.right().noise, report);
   for (const int64_t element : std::span(survey.hard).first(std::min(survey.differing, kWorstShown)))
     report.worst.push_back(describe(examination.subject(), examination.right(), std::nullopt, element));
   std::ranges::stable_sort(report.worst, std::greater(), &ElementReport::share);
@@ -183,11 +190,12 @@ void rule_on_bits(Examination& examination, const DiffOptions& options, DiffRepo
   const bool is_own = *report.equals == report.options;
   if (is_own && (options.bit_for_bit || subject.source.stored.options.arithmetic.has(&DotOptions::target)))
     return;
-  const std::optional<NamedFault> fault =
-      options.bit_for_bit ? other_arithmetic(report) : fault_of_bits(subject, report);
-  if (!fault) return;
+  Explanation faults;
+  if (options.bit_for_bit) faults.push_back(other_arithmetic(report));
+  if (const auto fault = fault_of_bits(examination, report)) faults.push_back(*fault);
+  if (faults.empty()) return;
   report.verdict = Verdict::mismatch;
-  report.explanations = {{*fault}};
+  report.explanations = {faults};
   apply_allowance(options.bit_for_bit ? options.allow : allowed_kinds(subject.source, options),
                   Verdict::identical, report);
   if (report.verdict != Verdict::mismatch) return;
@@ -224,7 +232,7 @@ void rule_on_errors(Examination& examination, const DiffOptions& options, DiffRe
   }
   const std::vector<FaultKind> allowed = allowed_kinds(subject.source, options);
   Ruling ruling = judge(examination, allowed);
-  set_distance(report, ruling.plain.standing.distance, subject.size());
+  set_distance(report, ruling.plain.standing.distance);
   report.verdict = ruling.is_right() ? Verdict::within_bound : Verdict::mismatch;
   report.explanations = ruling.explanations;
   if (!ruling.is_right() && report.explanations.empty()) {
@@ -233,6 +241,10 @@ void rule_on_errors(Examination& examination, const DiffOptions& options, DiffRe
   }
   apply_allowance(allowed, Verdict::within_bound, report);
   Comparison& shown = ruling.other && report.verdict != Verdict::mismatch ? *ruling.other : ruling.plain;
+  if (!report.allowed.empty() && !ruling.other) shown.reference += " with a fault";
+  if (report.verdict != Verdict::mismatch && !options.bit_for_bit)
+    report.caveat =
+        ruling.caveat.empty() ? caveat_of(examination, shown.reading.noise, report) : ruling.caveat;
 
   if (!options.bit_for_bit) {
     return add_comparison(subject, std::move(shown), std::nullopt, report, ruling.clue);
@@ -288,7 +300,6 @@ DiffReport diff(const Case& source, const Tensor& out, const DiffOptions& option
     report.equals = report.targets.front();
     rule_on_bits(examination, options, report);
   }
-  if (report.verdict == Verdict::within_bound) report.caveat = caveat_of(examination);
   if (options.blind_spots)
     report.blind_spots = blind_spots(Catalogue(subject), examination.yardstick().loosest());
   return report;

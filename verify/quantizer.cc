@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/advice.h"
 #include "base/parallel.h"
 #include "io/conventions.h"
 #include "io/transform.h"
@@ -62,9 +63,8 @@ QuantizerReport diff_quantizer(const io::TensorSet& input, const io::TensorSet& 
       if (find_weight(output, tensor)) scaled.push_back(tensor);
     }
     if (scaled.size() != 1) {
-      fail(
-          "the quantizer's output has {} tensors x with scales x_scale; it needs one, or name it with tensor",
-          scaled.size());
+      fail("the quantizer's output has {} tensors x with scales x_scale; it needs one, or name it with {}",
+           scaled.size(), option_text("tensor"));
     }
     name = scaled.front();
   }

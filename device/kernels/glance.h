@@ -33,7 +33,7 @@ struct GlanceRules {
 };
 
 // The rows of a column that are summed up in one Glance.
-inline constexpr int kGlanceRows = 256;
+inline constexpr int kGlanceRows = 128;
 
 // Of one output, or summed over several.
 struct Glance {

@@ -22,11 +22,12 @@ struct DecodeValues {
   }
 };
 
-// A thread takes one column of a band, kAtOnce rows at a time. All threads of a block read the same rows of
-// a, which the cache serves as well as shared memory would.
+// A thread takes one column of a band, kAtOnce rows at a time. A block takes kCols columns of kBands bands,
+// so that the first cache serves most reads of either operand.
 struct Glances {
-  static constexpr int kThreads = 128;
-  static constexpr int kAtOnce = 8;  // More would spill gfx950's scalar registers.
+  static constexpr int kCols = 64;
+  static constexpr int kBands = 4;
+  static constexpr int kAtOnce = 8;
   struct Args {
     Glance* glances;
     const double* a_values;  // These two are [K or numbers, padded_rows].
@@ -43,7 +44,7 @@ struct Glances {
     Format format;  // Of `out`.
     GlanceRules rules;
   };
-  static constexpr int threads(int /*lanes*/) { return kThreads; }
+  static constexpr int threads(int /*lanes*/) { return kCols * kBands; }
 
   template <class Real>
   struct alignas(16) Column {
@@ -77,12 +78,11 @@ struct Glances {
   }
 
   static MXREF_DEVICE void run(const Args& args) {
-    const int64_t blocks_a_band = ceil_div(args.cols, kThreads);
-    const int64_t band = wave::block_index() / blocks_a_band;
-    const int64_t col = wave::block_index() % blocks_a_band * kThreads + wave::thread_index();
-    if (col >= args.cols) return;
+    const int64_t blocks_across = ceil_div(args.cols, kCols);
+    const int64_t band = wave::block_index() / blocks_across * kBands + wave::thread_index() / kCols;
+    const int64_t col = wave::block_index() % blocks_across * kCols + wave::thread_index() % kCols;
+    if (col >= args.cols || band * kGlanceRows >= args.rows) return;
     const float bias = args.bias != nullptr ? args.bias[col] : 0;
-    // A thread's own pointer takes no scalar registers.
     Glance* const result = args.glances + band * args.cols + col;
     const int* const ends = args.rules.section_ends;
     const int64_t rows_left = args.rows - band * kGlanceRows;

@@ -105,7 +105,8 @@ def output_in(returned: Any, shape: tuple[int, ...]) -> Array | None:
         return returned
     if not isinstance(returned, tuple | list):
         return None
-    fitting = [item for item in returned if is_array(item) and tuple(item.shape) == shape]
+    arrays = {id(item): item for item in returned if is_array(item)}.values()
+    fitting = [item for item in arrays if tuple(item.shape) in (shape, (1, *shape))]
     if len(fitting) > 1:
         raise TypeError(
             f"the kernel returned {len(fitting)} arrays of shape {list(shape)}; return only its output"

@@ -1,6 +1,7 @@
 """What a case's files hold is used or refused by name, and a report says what it judged."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -188,3 +189,10 @@ def test_threads_that_cannot_start_are_no_mismatch(tmp_path):
 def test_golden_refuses_an_option_that_it_would_not_use(tmp_path):
     done = run("golden", "--shape", "8x32x64", "--k-alignment", "x", "-o", tmp_path / "golden.st")
     assert_refused(done, "alignment")
+
+
+def test_the_target_of_a_loaded_golden_gives_its_bits():
+    """In this file, gfx942-bf16 has the meaning of version 1."""
+    case = mxref.load(Path(__file__).parents[2] / "data/goldens/v1-gfx942-bf16-nans.safetensors")
+    arrays = (case[name] for name in ("out", "a", "a_scale", "b", "b_scale"))
+    assert mxref.diff(*arrays, target=case.metadata["target"])["verdict"] == "identical"

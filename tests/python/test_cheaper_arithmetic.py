@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from plain_files import BF16, E4M3
 from plain_files import report as command_report
-from products import F32, Product, kinds, rounded
+from products import F32, Product, kinds, rounded, truncated
 
 import mxref
 
@@ -96,3 +96,47 @@ def test_an_unknown_kind_is_refused():
     p = Product.draw(8, 1, 8, 32)
     with pytest.raises(mxref.Error, match="unknown fault kind 'narrow'"):
         p.diff(p.exact, allow=["narrow"])
+
+
+def hopper(p, ks=slice(None), **options):
+    """Hopper's fp8 unit, which takes the k in the order `ks`."""
+    return mxref.dot(p.a[:, ks], p.a_scale, p.b[:, ks], p.b_scale, target="sm90-fp8", **options)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("width", [128, 2048])
+def test_promoted_sums_in_another_order_are_not_taken_for_tf32(seed, width):
+    p = Product.draw(seed, 8, 32, 2048, width, "positive")
+    order = np.arange(2048).reshape(-1, 128)[:, ::-1].ravel()
+    report = p.diff(hopper(p, order, order="promote=128"))
+    assert report, str(report)
+
+
+def test_fast_accumulation_in_an_unknown_order_passes_with_a_caveat():
+    p = Product.draw(9, 16, 64, 4096, 4096)
+    report = p.diff(hopper(p, np.arange(4096)[::-1]))
+    assert (report["verdict"], report["conclusive"]) == ("within-bound", False)
+
+
+@pytest.mark.parametrize("allow", [[], ["fast-accumulation"]])
+@pytest.mark.parametrize(("data", "gain"), [("normal", 1.005), ("normal", 0.995), ("positive", 1.08)])
+def test_fast_accumulation_excuses_no_fault(allow, data, gain):
+    p = Product.draw(10, 32, 64, 4096, 4096, data)
+    fast = hopper(p)
+    for out in (fast * gain, truncated(fast), fast - p.parts(128)[3], p.exact * 0.9):
+        assert not p.diff(out, allow=allow)
+
+
+@pytest.mark.parametrize("gain", [1.005, 1.02])
+def test_a_gain_on_positive_data_gets_no_cause(gain):
+    p = Product.draw(11, 32, 64, 4096, data="positive")
+    assert p.diff(p.exact * gain, allow=["narrow-accumulation"])["unexplained"]
+
+
+def test_an_f16_accumulator_that_is_rounded_after_each_instruction():
+    p = Product.draw(12, 4, 64, 4096)
+    total = np.zeros(p.exact.shape, np.float16)
+    for part in p.parts(256):
+        total = (total + part).astype(np.float16)
+    assert kinds(p.diff(total, np.float16)) == {"narrow-accumulation"}
+    assert p.diff(total, np.float16, allow=["narrow-accumulation"])

@@ -126,3 +126,8 @@ def test_a_nan_that_fp16_ovfl_removed(target):
     assert kinds(report) == {"special-code"}
     assert detail(report).endswith("pass fp16_ovfl=True")
     assert p.diff(out, F32, fp16_ovfl=True)["verdict"] == "identical"
+
+
+def test_zeros_of_either_sign_are_unwritten():
+    p = Product.draw(8, 16, 160, 512, 128)
+    assert kinds(p.diff(p.exact * (np.arange(160) < 128))) == {"unwritten-output"}

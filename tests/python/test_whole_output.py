@@ -122,3 +122,16 @@ def test_a_large_output_passes_and_one_wrong_element_does_not(seed):
     )
     report = p.diff(out, dtype)
     assert (report["mismatches"], tuple(report["worst"][0]["index"])) == (1, place)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_of_padding_hide_no_fault(seed):
+    p = Product.draw(seed, 128, 256, 2048, 128)
+    p.a[np.arange(128) != 5] = 0
+    assert kinds(p.diff(truncated(p.exact))) == {"output-rounding"}
+
+
+def test_an_output_of_nans_has_no_relative_error():
+    p = Product.draw(0, 16, 32, 512)
+    report = p.diff(p.exact * np.nan)
+    assert (report["relative_error"], report["errors_of"], kinds(report)) == (None, 0, {"unwritten-output"})

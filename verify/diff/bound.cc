@@ -209,7 +209,8 @@ Fit place(const Reading& reading, const Expectation& expected, float output) {
     }
   }
   if (!in_cell) found.share = found.limit > 0 ? found.excess / found.limit : kInfinity;
-  if (std::isfinite(output) && std::isfinite(expected.size)) {
+  // An output without terms, as of a row of padding, has no noise. It must not make room for the others'.
+  if (std::isfinite(output) && std::isfinite(expected.size) && expected.magnitude > 0) {
     found.stray = reading.noise.stray(exact, cell.low, cell.high) / expected.size;
     found.width = (cell.high - cell.low) / expected.size;
   }

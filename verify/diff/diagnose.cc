@@ -13,6 +13,11 @@ namespace {
 constexpr int kMaxOfAKind = 4;
 // Among thousands of pairs, one would rearrange fewer scales than this to fit by chance.
 constexpr int64_t kLeastScalesForPairs = 12;
+// Of a MereGain, for a fault to be named. Those of addresses are many more.
+constexpr double kLeastPlaces = 8;
+constexpr double kLeastPlacesForAddresses = 32;
+// A right kernel has about a third of the noise that is allowed, so less shows nothing against the factor.
+constexpr double kLeastMisfit = 0.4;
 
 // How well an explanation is borne out: the output has its very sums, or only lies within some noise of them,
 // or part of the output cannot be judged.
@@ -49,6 +54,8 @@ class Search {
       grade_ = grade;
     }
     if (listed_[kinds] >= most || is_implied(faults)) return false;
+    // Many strides and shifts would read zeros past a buffer's end where outputs hold zero.
+    if (!finding->remark.empty() && has(FaultKind::unwritten_output)) return false;
     ++listed_[kinds];
     if (faults.size() == 1) singles_.emplace_back(kinds[0], faults[0]->parts);
 
@@ -114,20 +121,23 @@ std::vector<Suspects> each_alone(const std::vector<Fault>& faults) {
   return list;
 }
 
-// `solves` adds the ranges of k that the outputs suggest.
-void try_singles(Search& search, const Scope& scope, const Suspects& faults, bool solves = true) {
+void try_listed(Search& search, const Scope& scope, const Suspects& faults) {
   std::vector<Suspects> list;
   for (const Fault* fault : faults) {
     // Outputs that were not written have their own region.
     if (scope.where.empty() || fault->name.kind != FaultKind::unwritten_output) list.push_back({fault});
   }
   search.try_all(scope.trial, list, scope.where);
-  if (solves && !search.has(FaultKind::k_range))
+}
+
+void try_singles(Search& search, const Scope& scope, const Suspects& faults) {
+  try_listed(search, scope, faults);
+  if (!search.has(FaultKind::k_range))
     search.try_first(scope.trial, likely_k_ranges(scope.trial, {}), scope.where);
 }
 
 void try_formulas(Search& search, const Scope& scope) {
-  if (!scope.trial.is_telling()) return;
+  if (scope.trial.evidence_bits() < kBitsOfAFormula) return;
   search.try_all(scope.trial, each_alone(likely_k_formulas(scope.trial)), scope.where);
   if (!search.is_settled())
     search.try_all(scope.trial, each_alone(likely_row_formulas(scope.trial)), scope.where);
@@ -190,12 +200,33 @@ void try_pairs(Search& search, Trial& trial, Suspects faults) {
   for (size_t i = 0; i < faults.size(); ++i) search.try_first(trial, ranges[i], "", faults[i]);
 }
 
-// On data of one sign, nearly any slip of an index changes all outputs by about one factor. If that factor is
-// all that the output shows, a search would find a fit by chance.
-std::optional<double> mere_gain(Trial& trial) {
-  const double gain = common_gain(trial);
-  const Fault fault{.parts = kGain, .apply = [=](Reading& reading) { reading.gain = gain; }};
-  return trial.is_ample() && trial.explains({&fault}) ? std::optional(gain) : std::nullopt;
+bool is_of_addresses(const Fault& fault) {
+  return fault.name.kind != FaultKind::unwritten_output &&
+         (fault.parts & (kKRange | parts_of_both(kCodePlace | kScalePlace))) != 0;
+}
+
+// A fault must fit clearly better than the factor, or hit that by more than luck. One of addresses is then
+// still only one of many that would.
+Diagnosis explain_gain(Trial& trial, const Suspects& faults, MereGain gain) {
+  std::vector<Fault> hedged;
+  for (const Fault* fault : faults) {
+    if (is_of_addresses(*fault) && fault->rarity == Rarity::rare) continue;
+    const std::optional<Trial::Finding> finding = trial.explains({fault});
+    if (!finding) continue;
+    if (finding->misfit < gain.misfit / 2 && gain.misfit > kLeastMisfit) {
+      hedged.push_back(*fault);
+    } else if (gain.places >= (is_of_addresses(*fault) ? kLeastPlacesForAddresses : kLeastPlaces)) {
+      hedged.push_back(*fault);
+      if (!is_of_addresses(*fault)) continue;
+      hedged.back().name.detail +=
+          fmt::format(", or anything else makes the sums {:.4g} times as large", gain.factor);
+    }
+  }
+  Search search;
+  search.try_all(trial, each_alone(hedged));
+  if (!search.found().empty()) return {search.found()};
+  return {.clue = fmt::format("the whole output fits {:.4g} times the right products", gain.factor),
+          .is_gain = true};
 }
 
 std::vector<Explanation> search_widely(Trial& trial, const Suspects& faults) {
@@ -231,21 +262,21 @@ std::vector<Explanation> search_widely(Trial& trial, const Suspects& faults) {
 Diagnosis explain(Catalogue catalogue, Trial& trial) {
   add_suggested_faults(catalogue, trial);
   Suspects faults;
-  for (const bool rare : {false, true}) {
-    for (const Fault& fault : catalogue.faults()) {
-      if (fault.inert.empty() && (fault.rarity == Rarity::rare) == rare) faults.push_back(&fault);
-    }
+  for (const Fault& fault : catalogue.faults()) {
+    if (fault.inert.empty()) faults.push_back(&fault);
   }
-  const std::optional<double> gain = mere_gain(trial);
-  if (!gain) return {search_widely(trial, faults)};
-
-  std::erase_if(faults, [](const Fault* fault) {
-    return fault->rarity != Rarity::typical && (fault->parts & parts_of_both(kCodePlace | kScalePlace)) != 0;
+  std::ranges::stable_sort(faults, {}, [](const Fault* fault) {
+    return std::pair(fault->name.kind != FaultKind::unwritten_output, fault->rarity == Rarity::rare);
   });
-  Search search;
-  try_singles(search, {trial, ""}, faults, false);
-  if (!search.found().empty()) return {search.found()};
-  return {.clue = fmt::format("the whole output fits {:.4g} times the right products", *gain)};
+  if (trial.is_ample() && !trial.has_finite_output()) {
+    // Such an output says nothing but that. Only the commonest ways to get one are worth listing.
+    std::erase_if(faults, [](const Fault* fault) { return fault->rarity == Rarity::rare; });
+    Search search;
+    try_listed(search, {trial, ""}, faults);
+    return {search.found()};
+  }
+  if (const std::optional<MereGain> gain = mere_gain(trial)) return explain_gain(trial, faults, *gain);
+  return {search_widely(trial, faults)};
 }
 
 }  // namespace mxref::verify

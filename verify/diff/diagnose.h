@@ -29,7 +29,7 @@
 //   3. both again for the wrong outputs alone, if those form a region;
 //   4. maps along K that follow no formula, and then any permutation of the scales;
 //   5. a fault of the catalogue over a range of k alone, and then pairs of faults.
-// An output that is the right one times a constant gets only the first stage, and no search in it.
+// An output that is the right one times a constant gets only the catalogue, as does one that is all NaN.
 // solve.h lists the solvers. clues.cc says what it can without naming a fault.
 #pragma once
 
@@ -42,6 +42,7 @@ namespace mxref::verify {
 struct Diagnosis {
   std::vector<Explanation> explanations;  // The best first.
   std::string clue;                       // If there is none: what the whole output does fit, if anything.
+  bool is_gain = false;                   // Whether that is the right output times a constant.
 };
 Diagnosis explain(Catalogue catalogue, Trial& trial);
 

@@ -9,7 +9,6 @@ namespace {
 
 // What is left of a vector counts as nothing below this share of its square.
 constexpr double kLeastLeft = 1e-6;
-constexpr double kSureGain = 6;
 
 double inner(const std::vector<double>& x, const std::vector<double>& y) {
   return std::transform_reduce(x.begin(), x.end(), y.begin(), 0.0);
@@ -40,10 +39,6 @@ ErrorMarks::ErrorMarks(const Subject& subject, std::span<const Expectation> expe
     for (double& value : known) value /= length;
     known_.push_back(std::move(known));
   }
-  const double sum_squares = inner(sums, sums);
-  if (sum_squares > 0) gain_ = inner(errors_, sums) / sum_squares;
-  const double all_squares = inner(errors_, errors_) - gain_ * gain_ * sum_squares;
-  gain_deviation_ = std::sqrt(std::max(all_squares, 0.0) / static_cast<double>(subject.size()) / sum_squares);
   take_out_known(errors_);
 }
 
@@ -75,11 +70,6 @@ ErrorMarks::Match ErrorMarks::match(std::span<const double> pattern) const {
   return {.slope = both / inner(own, own),
           .correlation = both / std::sqrt(inner(own, own) * inner(errors_, errors_)),
           .score = both / std::sqrt(variance)};
-}
-
-bool ErrorMarks::has_gain_beyond(const Noise& noise) const {
-  const double beyond = std::max(gain_ - noise.most_gain, noise.least_gain - gain_);
-  return beyond > kSureGain * gain_deviation_;
 }
 
 }  // namespace mxref::verify

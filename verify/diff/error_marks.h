@@ -25,9 +25,6 @@ class ErrorMarks {
   // `pattern` has an error for each output.
   Match match(std::span<const double> pattern) const;
 
-  // Whether the common gain is surely none that `noise` has.
-  bool has_gain_beyond(const Noise& noise) const;
-
  private:
   std::vector<double> weighted(std::span<const double> values) const;
   void take_out_known(std::vector<double>& values) const;
@@ -35,8 +32,6 @@ class ErrorMarks {
   std::vector<double> weights_;
   std::vector<std::vector<double>> known_;  // Orthonormal.
   std::vector<double> errors_;
-  double gain_ = 0;
-  double gain_deviation_ = 0;
 };
 
 }  // namespace mxref::verify

@@ -23,7 +23,11 @@ std::unique_ptr<Device> gpu_for(const Subject& subject, DeviceKind kind) {
 
 // Hopper's fp8 unit is noisy enough to hide a small loss of precision in a kernel that does not use it. This
 // says whether such a loss accounts for the excerpt down to the noise of the other units.
-bool has_closer_cause(const Excerpt& excerpt, const Noise& bounded) {
+bool has_closer_cause(const Excerpt& excerpt, const Yardstick& yardstick) {
+  const Noise& bounded = yardstick.bounded;
+  // On data of one sign the unit's error is mostly a gain, and so is that of any such loss.
+  const double own_gain = bounded.least_gain - yardstick.loosest().least_gain;
+  if (own_gain > yardstick.loosest().spread / kRightMargin) return false;
   const Subject& subject = excerpt.subject();
   Reading right = subject.right;
   right.noise = bounded;
@@ -76,7 +80,7 @@ Yardstick& Examination::yardstick() {
   if (yardstick_) return *yardstick_;
   Yardstick& made = yardstick_.emplace(excerpt_);
   needs_promoted_ = made.promoted && !excerpt_passes(made.bounded) && excerpt_passes(*made.promoted);
-  if (needs_promoted_ && has_closer_cause(excerpt_, made.bounded)) {
+  if (needs_promoted_ && has_closer_cause(excerpt_, made)) {
     needs_promoted_ = false;
     made.make_strict();
   }

@@ -199,7 +199,7 @@ class Search {
 
   Matches run() {
     add_hard_probes();
-    if (is_hurried() && !examination_.has_gpu()) {
+    if (is_hurried()) {
       search([&](Target target) {
         return target == Target::exact || target == Target::gfx950 || is_asked_for(target);
       });
@@ -221,7 +221,7 @@ class Search {
            subject_.size() > kLeastHurried / subject_.k_count();
   }
 
-  // A survey shows an output right several times sooner than the slower units, or a second candidate, would.
+  // A survey shows an output right several times sooner than the slower units would.
   bool may_give_up() const {
     if (!is_hurried() || !matches_.sure.empty()) return false;
     const Survey* const survey = examination_.survey();
@@ -258,7 +258,6 @@ class Search {
           if (screened < probes_.size()) screen_all(first_only);
           if (family.is_spent() || (first_only && !family.is_at_first())) break;
           if (accept(family.candidate())) break;
-          if (refuted_in_full_ && may_give_up()) return;
           family.skip();
           family.screen(probes_, first_only);
         }
@@ -304,8 +303,7 @@ class Search {
       const std::vector<int64_t> found = differences(
           subject_.out, examination_.dot(subject_.source.inputs, candidate), options_.nans, kMoreProbes);
       probes_.insert(probes_.begin(), found.begin(), found.end());
-      refuted_in_full_ = !found.empty();
-      if (refuted_in_full_) return false;
+      if (!found.empty()) return false;
     }
     matches_.sure.push_back(candidate);
     return true;
@@ -316,7 +314,6 @@ class Search {
   IdentifyOptions options_;
   std::vector<Family> families_;
   std::vector<int64_t> probes_;
-  bool refuted_in_full_ = false;  // Of the last candidate that got so far.
   std::optional<Excerpt> hard_;
   Matches matches_;
 };

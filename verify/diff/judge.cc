@@ -6,14 +6,22 @@
 #include "verify/diff/diagnose.h"
 #include "verify/diff/error_marks.h"
 #include "verify/diff/fast_sums.h"
+#include "verify/diff/solve.h"
 
 namespace mxref::verify {
 namespace {
 
 // The yardstick is measured again on the rows and columns of so many of the worst outputs.
 constexpr size_t kWorstMeasured = 16;
-// Fast accumulation in any order has errors that correlate this well with those of one chain.
+// Of the errors against those of one chain of fast accumulation. A kernel that splits K still has this
+// correlation, and one that only reorders nearby k has this slope.
 constexpr double kLeastFastCorrelation = 0.3;
+constexpr double kLeastSlopeOfChain = 0.8;
+// The latter is held to the chain's own sums, with this share of their noise and of their gain.
+constexpr double kSpreadNearChain = 0.7;
+constexpr double kGainNearChain = 0.05;
+// One chain in any order uses at least this share of the noise that is allowed for it.
+constexpr double kLeastShareOfFastNoise = 0.15;
 
 class Judge {
  public:
@@ -28,10 +36,13 @@ class Judge {
   Ruling rule() && {
     if (fits_widened() || fits_tf32() || fits_fast_accumulation() || fits_quantized() || fits_narrow_sums())
       return std::move(ruling_);
-    // If an allowed arithmetic's noise covers the output, any fault on top of that would fit by chance. A
-    // fault whose very sums the output has still counts.
-    const auto covering = std::ranges::find_if(unproven_, [&](const Variant& one) { return covers(one); });
-    if (covering != unproven_.end()) std::erase_if(assumed_, std::mem_fn(&Variant::is_loose));
+    // If a cheaper arithmetic's noise covers the output, any fault on top of that would fit by chance. A
+    // fault whose very sums the output has still counts, and so does a plain gain.
+    const auto covers = [&](const Variant& variant) { return passing(variant).has_value(); };
+    const auto covering = std::ranges::find_if(unproven_, covers);
+    const auto possible = std::ranges::find_if(possible_, covers);
+    if (covering != unproven_.end() || possible != possible_.end())
+      std::erase_if(assumed_, std::mem_fn(&Variant::is_loose));
     // A fault is put down to the first of these that it fits under.
     std::ranges::stable_sort(assumed_, {}, [&](const Variant& one) {
       return std::pair(one.cheaper && !is_allowed(one.cheaper->kind), one.is_loose);
@@ -40,11 +51,11 @@ class Judge {
     const Diagnosis diagnosis = explain(Catalogue(subject_), trial_);
     ruling_.explanations = diagnosis.explanations;
     ruling_.clue = diagnosis.clue;
-    if (ruling_.explanations.empty() && covering != unproven_.end()) fits(*covering);
-    if (ruling_.explanations.empty() && ruling_.clue.empty() && possible_ && covers(*possible_)) {
-      ruling_.clue =
-          fmt::format("{}, but do not show that pattern; {} would pass them", possible_->cheaper->detail,
-                      option_text("allow", name(possible_->cheaper->kind)));
+    if (!ruling_.explanations.empty() || diagnosis.is_gain) return std::move(ruling_);
+    if (covering != unproven_.end()) {
+      fits(*covering);
+    } else if (possible != possible_.end()) {
+      rule_on_size_alone(*possible);
     }
     return std::move(ruling_);
   }
@@ -56,10 +67,11 @@ class Judge {
     const Reading reading = variant.of(ruling_.plain.reading);
     if (!trial_.is_near(reading)) return std::nullopt;
     Standing standing = standing_of(subject_, reading);
-    if (!standing.passes()) return std::nullopt;
+    // Much noise would hide a gain that many outputs together still show.
+    if (!standing.passes() || (variant.is_loose && standing.trend.is_beyond(reading.noise)))
+      return std::nullopt;
     return Comparison{variant.name, reading, std::move(standing)};
   }
-  bool covers(const Variant& variant) const { return passing(variant).has_value(); }
 
   // If the whole output fits, that is the ruling.
   bool fits(const Variant& variant) {
@@ -73,6 +85,25 @@ class Judge {
     return trial_.may_explain(variant.of(ruling_.plain.reading)) && fits(variant);
   }
 
+  // The variant's noise covers the errors, but they bear no mark of it.
+  void rule_on_size_alone(const Variant& variant) {
+    const FaultKind kind = variant.cheaper->kind;
+    std::optional<Comparison> comparison = passing(variant);
+    const bool is_of_its_size = comparison->standing.noise_share >= kLeastShareOfFastNoise;
+    if (kind == FaultKind::fast_accumulation && error() <= kMostFastLoss && is_of_its_size) {
+      // That would be no fault, and on data of both signs another order of k leaves no mark.
+      ruling_.other = std::move(comparison);
+      ruling_.caveat =
+          "The errors are as large as those of Hopper's fast accumulation in some unknown order, but a small "
+          "fault "
+          "could have made them too. Use the pattern exact-sums.";
+      return;
+    }
+    ruling_.clue = fmt::format(
+        "the errors are no larger than those of {}, but do not show its pattern; {} would pass them",
+        name(kind), option_text("allow", name(kind)));
+  }
+
   bool fits_widened() {
     for (const Variant& variant : widened_variants(subject_)) {
       if (fits(variant)) return true;
@@ -82,11 +113,10 @@ class Judge {
   }
 
   bool fits_tf32() {
-    for (Variant& variant : tf32_variants(subject_)) {
+    for (const Variant& variant : tf32_variants(subject_)) {
       if (explains(variant)) return true;
-      // It changes so little that a fault which needs it counts for less than one which does not.
-      variant.is_loose = !is_allowed(FaultKind::tf32);
-      assumed_.push_back(variant);
+      // It changes so little that beside a fault it would fit by chance.
+      if (is_allowed(FaultKind::tf32)) assumed_.push_back(variant);
     }
     return false;
   }
@@ -119,16 +149,14 @@ class Judge {
 
   bool fits_narrow_sums() {
     if (is_rounded_once()) return false;
-    const NarrowSums narrow = narrow_sums_of(excerpt_, ruling_.plain.reading.noise);
-    if (narrow.is_shown && !narrow.has_odd_gain && fits(narrow.variant)) return true;
+    NarrowSums narrow = narrow_sums_of(excerpt_, ruling_.plain.reading.noise);
+    // Outputs that are all alike may all be one unit too large, and some scheme's then are too.
+    const std::optional<MereGain> gain = narrow.is_shown ? mere_gain(trial_) : std::nullopt;
+    if (gain && std::abs(gain->factor - 1) < 4 * half_ulp(Format::bf16, 1)) narrow.is_shown = false;
+    if (narrow.is_shown && fits(narrow.variant)) return true;
     const bool allowed = is_allowed(FaultKind::narrow_accumulation);
     if (narrow.is_shown || allowed) assumed_.push_back(narrow.variant);
-    if (narrow.is_shown || narrow.has_odd_gain) return false;
-    if (allowed) {
-      unproven_.push_back(narrow.variant);
-    } else {
-      possible_ = narrow.variant;
-    }
+    if (!narrow.is_shown) (allowed ? unproven_ : possible_).push_back(narrow.variant);
     return false;
   }
 
@@ -150,31 +178,52 @@ class Judge {
       variant.cheaper = if_lossy(error(), run);
       if (explains(variant)) return true;
       variant.cheaper = if_lossy(loss_of_chain, run);
-      if (is_chain) assumed_.push_back(variant);
+      if (is_chain) chain_ = assumed_.emplace_back(variant);
     }
     return false;
+  }
+
+  // Fast accumulation that is not known bit for bit. Its errors show whether it is there: they follow those
+  // of one chain, or at least shrink the sums as no right arithmetic does.
+  void suspect_fast_accumulation(const FastAccumulation& fast) {
+    const Noise& right = ruling_.plain.reading.noise;
+    const auto within = [&](Variant variant, const Noise& noise, double loss) {
+      variant.name += " within the noise of fast accumulation";
+      variant.apply = [apply = variant.apply, noise = either(right, noise)](Reading& reading) {
+        apply(reading);
+        reading.noise = noise;
+      };
+      variant.cheaper = if_lossy(loss, std::nullopt);
+      variant.is_loose = true;
+      variant.parts |= kRounding;  // Its noise has a gain, which truncation would pass for.
+      return variant;
+    };
+    const bool allowed = is_allowed(FaultKind::fast_accumulation);
+    if (allowed || fast.loss <= kMostFastLoss)
+      assumed_.push_back(within(plain_variant(), fast.noise, fast.loss));
+
+    const Subject& part = excerpt_.subject();
+    const ErrorMarks::Match match = ErrorMarks(part, expect_all(part, part.right)).match(fast.errors);
+    const Trend& trend = ruling_.plain.standing.trend;
+    const bool shrinks = trend.gain() < 0 && trend.is_beyond(right);
+    if (chain_ && match.is_sure() && match.slope >= kLeastSlopeOfChain) {
+      const double gain = -kGainNearChain * fast.noise.least_gain;
+      const Noise near{-gain, gain, kSpreadNearChain * fast.noise.spread, fast.noise.peak, fast.noise.reach};
+      unproven_.push_back(within(*chain_, near, fast.loss));
+    } else if (shrinks || (match.is_sure() && match.correlation >= kLeastFastCorrelation)) {
+      unproven_.push_back(within(plain_variant(), fast.noise, error()));
+    } else if (!trend.is_beyond(right)) {
+      Variant variant = within(plain_variant(), fast.noise, 0);
+      variant.cheaper = fast_accumulation_fault(std::nullopt);
+      (allowed ? unproven_ : possible_).push_back(variant);
+    }
   }
 
   bool fits_fast_accumulation() {
     const std::optional<FastAccumulation> fast = fast_accumulation_of(excerpt_);
     if (!fast) return false;
     if (fits_fast_splits(fast->loss)) return true;
-    Variant variant{.name = "the exact sum within the noise of fast accumulation",
-                    .apply = [noise = either(ruling_.plain.reading.noise, fast->noise)](
-                                 Reading& reading) { reading.noise = noise; },
-                    .cheaper = if_lossy(error(), std::nullopt),
-                    .is_loose = true,
-                    .parts = kRounding};  // Its noise has a gain, which truncation would pass for.
-    const Subject& part = excerpt_.subject();
-    const ErrorMarks::Match match = ErrorMarks(part, expect_all(part, part.right)).match(fast->errors);
-    if (match.is_sure() && match.correlation >= kLeastFastCorrelation && fits(variant)) return true;
-
-    // Beside a fault, it is the unit's own loss that counts.
-    const bool allowed = is_allowed(FaultKind::fast_accumulation);
-    variant.cheaper = fast_accumulation_fault(std::nullopt);
-    if (allowed) unproven_.push_back(variant);
-    variant.cheaper = if_lossy(fast->loss, std::nullopt);
-    if (allowed || !variant.cheaper) assumed_.push_back(variant);
+    suspect_fast_accumulation(*fast);
     return false;
   }
 
@@ -185,8 +234,9 @@ class Judge {
   Trial trial_;
   Excerpt excerpt_;                                   // Of the wrong outputs, first of all.
   std::vector<Variant> assumed_ = {plain_variant()};  // What a fault may come on top of.
-  std::vector<Variant> unproven_;                     // Allowed, but the output bears no mark of them.
-  std::optional<Variant> possible_;                   // Neither allowed nor shown.
+  std::vector<Variant> unproven_;  // Known by their noise alone: they hold if nothing fits better.
+  std::vector<Variant> possible_;  // Neither allowed nor shown.
+  std::optional<Variant> chain_;   // One chain of fast accumulation.
 };
 
 }  // namespace

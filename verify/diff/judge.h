@@ -17,7 +17,8 @@ struct Ruling {
   Comparison plain;                 // With the exact sum.
   std::optional<Comparison> other;  // With the other arithmetic that it fits, right or cheaper.
   std::vector<Explanation> explanations;
-  std::string clue;  // Where there is none, what else may have made the errors.
+  std::string clue;    // Where there is none, what else may have made the errors.
+  std::string caveat;  // If it is right only for all that can be told.
 
   bool is_right() const { return explanations.empty() && (other || plain.standing.passes()); }
 };

@@ -69,9 +69,7 @@ class ErrorFit {
   // `parts` add up to the right product.
   void add(int64_t element, const Eigen::VectorXd& parts, const Eigen::VectorXd& terms) {
     const double output = subject_.value(element);
-    double error = output - parts.sum();
-    if (subject_.acc.size() > 0) error -= subject_.acc.view<float>()[element];
-    if (subject_.bias.size() > 0) error -= subject_.bias.view<float>()[element % subject_.cols()];
+    const double error = output - parts.sum() - subject_.addend(element);
     // Each equation counts by how closely a kernel can be expected to meet it.
     const double noise = half_ulp(subject_.format, output) + kKernelNoise * (parts.norm() + std::abs(output));
     if (!std::isfinite(noise + error + terms.sum()) || parts.isZero(0)) return;

@@ -21,6 +21,8 @@ constexpr int64_t kWidestEveryPart = 2048;
 constexpr int64_t kMostParts = 4096;
 // Where K is no longer than that, cuBLAS also has parts of this width.
 constexpr int64_t kNarrowestPart = 8;
+// An accumulator of 16 bits is rounded after each instruction.
+constexpr int64_t kMmaStep = 16;
 // A scheme's pattern is there if the errors hold about all of it. Noise before the rounding blurs it a
 // little.
 constexpr double kLeastSlope = 0.6;
@@ -63,7 +65,10 @@ struct Scheme {
 };
 
 // The widths of all parts are multiples of this.
-int64_t part_unit(int64_t k_count) { return k_count <= kWidestEveryPart ? kNarrowestPart : kKMultiple; }
+int64_t part_unit(int64_t k_count) {
+  if (k_count <= kWidestEveryPart) return kNarrowestPart;
+  return k_count <= kMostParts * kMmaStep ? kMmaStep : kKMultiple;
+}
 
 // The running sums of each output's products, after each block of part_unit() k.
 class RunningSums {
@@ -357,7 +362,6 @@ NarrowSums narrow_sums_of(const Excerpt& excerpt, const Noise& right) {
     allow_unordered(format, std::clamp(k_count / kUsualKTile, kLeastUnorderedParts, kMostUnknownParts));
     found.is_shown = shown.has_value();
   }
-  found.has_odd_gain = !(found.is_shown && best->is_exact()) && marks.has_gain_beyond(noise);
   found.variant = {.name = operands.name + " within the noise of 16-bit partial sums",
                    .apply =
                        [=](Reading& other) {

@@ -37,8 +37,8 @@ constexpr double kFinalPrice = 30;
 // The search ends once a sweep removes less than this share, and has failed if more than kMostLeft is left.
 constexpr double kLeastProgress = 0.03;
 constexpr double kMostLeft = 0.1;
-// With fewer wrong outputs for each slot that moved, a map could fit by chance.
-constexpr int64_t kWrongPerMove = 3;
+// Each slot that moved was chosen among all slots and all sources, and takes this much more evidence.
+constexpr double kBitsOfAMove = 16;
 // Elements that meet the wrong ones leave at least this error, as a share of the outputs' size.
 constexpr double kLeastScrambledError = 0.05;
 constexpr int64_t kLongestScrambledK = 32768;
@@ -308,7 +308,8 @@ bool is_credible(const Trial& trial, const std::vector<Slot>& slots) {
   const auto moves = std::ranges::count_if(
       slots, [](const Slot& slot) { return slot.chosen != std::vector<Eigen::Index>{0}; });
   const bool adds_any = std::ranges::any_of(slots, [](const Slot& slot) { return !slot.chosen.empty(); });
-  return moves > 0 && adds_any && std::ssize(trial.wrong()) >= kWrongPerMove * moves;
+  return moves > 0 && adds_any &&
+         trial.evidence_bits() >= kBitsOfAFormula + kBitsOfAMove * static_cast<double>(moves);
 }
 
 std::string block_words(const std::vector<Slot>& slots, int64_t unit, Moved moved) {

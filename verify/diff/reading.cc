@@ -7,6 +7,7 @@
 #include <mutex>
 #include <unordered_set>
 
+#include "base/advice.h"
 #include "base/random.h"
 #include "reference/dequantize.h"
 
@@ -236,8 +237,13 @@ Format output_format(const Case& source, const Tensor& out) {
   const Shape shape = output_shape(source.inputs);
   const auto format = format_of(out.dtype());
   if (!format || spec(*format).bits() < 16)
-    fail("out is {}, but must be F32, BF16 or F16; for 16-bit patterns, state out_dtype", name(out.dtype()));
-  if (out.shape() != shape) fail("out is {}, but a and b give {}", to_string(out.shape()), to_string(shape));
+    fail("out is {}, but must be F32, BF16 or F16; for 16-bit patterns, pass {}", name(out.dtype()),
+         option_text("out_dtype"));
+  if (out.shape() != shape) {
+    const bool is_transposed = shape.size() == 2 && out.shape() == Shape{shape[1], shape[0]};
+    fail("out is {}, but a and b give {}{}", to_string(out.shape()), to_string(shape),
+         is_transposed ? "; transpose it" : "");
+  }
   if (const auto reason = why_refused(source.inputs, {.target = Target::exact})) fail("{}", *reason);
   if (source.inputs.a.cols() > kMaxK)
     fail("K is {}, but the error bound holds up to {}", source.inputs.a.cols(), kMaxK);

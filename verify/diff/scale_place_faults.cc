@@ -229,13 +229,15 @@ void add_blocks(Catalogue& catalogue) {
     });
   }
   for (const int64_t height : {1, 16, 32, 64, 128, 256}) {
-    add_placed(catalogue, scale_block, fmt::format("the scale steps every {} rows", height), Rarity::rare,
-               [&](const Grid& grid) {
-                 const Tile own = grid.operand.tile();
-                 return height == own.rows
-                            ? Change()
-                            : regrouped(grid, height, kMxBlock, [=](int64_t k) { return k / own.cols; });
-               });
+    add_placed(
+        catalogue, scale_block,
+        height == 1 ? "the scale steps with every row" : fmt::format("the scale steps every {} rows", height),
+        Rarity::rare, [&](const Grid& grid) {
+          const Tile own = grid.operand.tile();
+          return height == own.rows
+                     ? Change()
+                     : regrouped(grid, height, kMxBlock, [=](int64_t k) { return k / own.cols; });
+        });
   }
   for (const int64_t ranks : {2, 3, 4, 6, 8, 16}) {
     if (k_count % ranks != 0) continue;

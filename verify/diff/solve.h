@@ -6,10 +6,19 @@
 
 namespace mxref::verify {
 
+// What Trial::evidence_bits must be for one of thousands of formulas to be believed.
+inline constexpr double kBitsOfAFormula = 24;
+
 // suggest.cc: sentinels that survived, a gain of any power of two, and a byte whose rows are all NaN.
 void add_suggested_faults(Catalogue& catalogue, const Trial& trial);
-// The one factor on all products that fits some outputs best.
-double common_gain(const Trial& trial);
+// On data of one sign, nearly any fault changes all outputs by about one factor. If that factor is all that
+// the output shows, many would fit by chance.
+struct MereGain {
+  double factor;
+  double places;  // About how many other factors between it and 1 the noise could have told from it.
+  double misfit;  // As in Trial::Finding.
+};
+std::optional<MereGain> mere_gain(Trial& trial);
 // The last rows or columns, if they are all that is wrong and bear no relation to their sums.
 std::optional<Fault> unwritten_edge(const Trial& trial);
 

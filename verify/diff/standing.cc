@@ -12,6 +12,9 @@ namespace {
 // Among few outputs, or coarsely rounded ones, a single one that chance puts at the end of its cell can be
 // most of the sum. So there is room for one more, at twice the spread.
 constexpr double kRoomForOne = 4;
+// A trend is sure among so many outputs, and at so many standard errors.
+constexpr int64_t kLeastForTrend = 32;
+constexpr double kSureTrend = 6;
 
 // What an output is marked as while the verdict is open.
 enum Mark : uint8_t { kQuiet, kStrays, kUnusual };
@@ -20,6 +23,7 @@ struct alignas(64) Counts {
   Tally all;
   Tally usual;  // Without the outputs that are marked kUnusual.
   Distance distance;
+  Trend trend;
   int64_t past_limit = 0;
   int64_t unusual = 0;
 };
@@ -43,16 +47,40 @@ void Distance::add(Format format, double exact_sum, float output) {
   exact += exact_sum * exact_sum;
   error += (output - exact_sum) * (output - exact_sum);
   rounding += lost * lost;
+  ++count;
 }
 
 Distance& Distance::operator+=(const Distance& other) {
   exact += other.exact;
   error += other.error;
   rounding += other.rounding;
+  count += other.count;
   return *this;
 }
 
-double Distance::relative(double squares) const { return squares == 0 ? 0 : std::sqrt(squares / exact); }
+double Distance::relative(double squares) const {
+  if (count == 0) return NAN;
+  return squares == 0 ? 0 : std::sqrt(squares / exact);
+}
+
+void Trend::add(double sum, double error) {
+  if (std::isfinite(sum * error)) *this += {sum * sum, error * error, sum * error, 1};
+}
+
+Trend& Trend::operator+=(const Trend& other) {
+  sums += other.sums;
+  errors += other.errors;
+  both += other.both;
+  count += other.count;
+  return *this;
+}
+
+bool Trend::is_beyond(const Noise& noise) const {
+  if (count < kLeastForTrend || sums == 0) return false;
+  const double deviation =
+      std::sqrt(std::max(errors - gain() * both, 0.0) / static_cast<double>(count) / sums);
+  return std::max(gain() - noise.most_gain, noise.least_gain - gain()) > kSureTrend * deviation;
+}
 
 std::vector<int64_t> Standing::worst(size_t count) const {
   const std::span<const float> share = shares.view<float>();
@@ -87,6 +115,9 @@ Standing standing_of(const Subject& subject, const Reading& reading,
       shares[element] = static_cast<float>(found.share);
       counts.all.add(noise, found);
       counts.distance.add(subject.format, expected.exact, output);
+      if (found.width > 0)
+        counts.trend.add(expected.exact / expected.size,
+                         std::copysign(found.excess, output - expected.exact) / expected.size);
       counts.past_limit += found.fits() ? 0 : 1;
       if (!found.fits() || found.stray > noise.usual()) {
         marks[element] = kUnusual;
@@ -106,6 +137,7 @@ Standing standing_of(const Subject& subject, const Reading& reading,
     total.usual += counts.usual;
     total.unusual += counts.unusual;
     standing.distance += counts.distance;
+    standing.trend += counts.trend;
     standing.past_limit += counts.past_limit;
   }
   standing.noise_share = total.all.share(noise);

@@ -29,16 +29,32 @@ struct Distance {
   double exact = 0;
   double error = 0;
   double rounding = 0;  // The error of the exact sums in the output's format.
+  int64_t count = 0;
 
   void add(Format format, double exact_sum, float output);
   Distance& operator+=(const Distance& other);
 
-  // RMS errors over the RMS of the exact sums.
+  // RMS errors over the RMS of the exact sums; NaN without any finite output.
   double relative_error() const { return relative(error); }
   double relative_rounding() const { return relative(rounding); }
 
  private:
   double relative(double squares) const;
+};
+
+// The common gain of some outputs, by least squares. Sums and errors are shares of the outputs' sizes.
+struct Trend {
+  double sums = 0;  // These two are squared,
+  double errors = 0;
+  double both = 0;  // and this is their product.
+  int64_t count = 0;
+
+  void add(double sum, double error);
+  Trend& operator+=(const Trend& other);
+
+  double gain() const { return sums > 0 ? both / sums : 0; }
+  // Whether it is surely none that `noise` has.
+  bool is_beyond(const Noise& noise) const;
 };
 
 struct Standing {
@@ -47,6 +63,7 @@ struct Standing {
   int64_t past_limit = 0;      // Outputs that fail by themselves.
   double noise_share = 0;      // Tally::share
   Distance distance;
+  Trend trend;  // Of the excesses, since rounding alone can make a gain where the sums are all alike.
 
   bool passes() const { return past_limit == 0 && noise_share <= 1; }
   // Up to `count` elements, by falling share: wrong ones, or if none is, those whose share is above zero.

@@ -103,7 +103,7 @@ void add_sentinels(Catalogue& catalogue, const Trial& trial) {
   const bool all_alike = count == subject.size() && !trial.is_ample();
   if (value == 0 || std::isnan(value) || (count >= kLeastVotes && !all_alike)) {
     add_unwritten(catalogue, trial, fmt::format("{} ({:#x})", value, sentinel),
-                  [&, code = sentinel](int64_t i) { return codes[i] == code; });
+                  [&, code = sentinel](int64_t i) { return codes[i] == code || subject.value(i) == value; });
   }
   if (subject.acc.size() > 0) {
     add_unwritten(catalogue, trial, "their acc", [&](int64_t i) {
@@ -183,15 +183,7 @@ bool follows_the_sums(const Trial& trial) {
   return std::abs(agreement) > kMostCorrelation * count + kChanceDeviations * std::sqrt(count);
 }
 
-}  // namespace
-
-void add_suggested_faults(Catalogue& catalogue, const Trial& trial) {
-  add_sentinels(catalogue, trial);
-  add_gain(catalogue, trial);
-  add_nan_bytes(catalogue, trial, 0);
-  add_nan_bytes(catalogue, trial, 1);
-}
-
+// The one factor on all products that fits some outputs best.
 double common_gain(const Trial& trial) {
   const Excerpt excerpt(trial.subject(), Excerpt::kSmall, trial.some_wrong(Excerpt::kSmall));
   const Subject& part = excerpt.subject();
@@ -206,6 +198,26 @@ double common_gain(const Trial& trial) {
     both += right * given;
   }
   return squares > 0 ? both / squares : 1;
+}
+
+}  // namespace
+
+void add_suggested_faults(Catalogue& catalogue, const Trial& trial) {
+  add_sentinels(catalogue, trial);
+  add_gain(catalogue, trial);
+  add_nan_bytes(catalogue, trial, 0);
+  add_nan_bytes(catalogue, trial, 1);
+}
+
+std::optional<MereGain> mere_gain(Trial& trial) {
+  if (!trial.is_ample()) return std::nullopt;
+  const double factor = common_gain(trial);
+  const Fault fault{.parts = kGain, .apply = [=](Reading& reading) { reading.gain = factor; }};
+  const std::optional<Trial::Finding> finding = trial.explains({&fault});
+  if (!finding) return std::nullopt;
+  const Noise noise = finding->variant->of(trial.reading_of({})).noise;
+  return MereGain{factor, std::abs(factor - 1) / (noise.most_gain - noise.least_gain + noise.spread),
+                  finding->misfit};
 }
 
 std::optional<Fault> unwritten_edge(const Trial& trial) {

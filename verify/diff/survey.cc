@@ -96,7 +96,7 @@ Survey survey_of(const Subject& subject, const Reading& reading, Device* gpu) {
   std::vector<Glance> glances = gpu != nullptr ? device::glances_on_device(*gpu, task) : glances_on_cpu(task);
 
   Tally tally;
-  Distance distance;
+  Distance distance{.count = subject.size()};
   int64_t doubtful = 0;
   std::vector<std::pair<float, int64_t>> hardest;
   for (int64_t i = 0; i < std::ssize(glances); ++i) {

@@ -54,7 +54,8 @@ std::string errors_text(const DiffReport& report) {
       fmt::format("relative error {}; rounding to {} alone gives {}", percent_text(report.relative_error),
                   name(report.options.out), percent_text(report.rounding_error));
   if (report.errors_of < element_count(report.shape))
-    text += fmt::format(" (from {} sampled outputs)", report.errors_of);
+    text += fmt::format(" (over {} of the outputs)", report.errors_of);
+  if (report.errors_of == 0) text = "no relative error, for want of finite outputs";
   if (report.verdict == Verdict::mismatch && !report.bit_for_bit) {
     text += fmt::format("\n{} outputs are past their own limit", report.past_limit);
     if (report.noise_used > 1)

@@ -23,8 +23,7 @@ constexpr double kMostWidening = 8;
 constexpr int kMostBehind = 5;
 constexpr int kMostUnjudged = 16;
 // A guess that meets a wrong output has had about error / tolerance places to fall. Those count as bits of
-// evidence, up to kMostBitsOfOne for an output, and this many are enough.
-constexpr double kTellingBits = 24;
+// evidence, up to this many for an output.
 constexpr double kMostBitsOfOne = 12;
 // What is tried for scales past the end of a buffer, before those outputs go unjudged.
 constexpr std::optional<uint32_t> kOutsideGuesses[] = {static_cast<uint32_t>(E8m0::least),
@@ -96,16 +95,18 @@ void Trial::confine_to_wrong() {
   std::erase_if(probes_, [&](const Probe& probe) { return !is_wrong(probe.element); });
 }
 
-bool Trial::is_telling() const {
-  if (is_ample()) return true;
+double Trial::evidence_bits() const {
+  const std::vector<int64_t> sample = some_wrong(kWrongProbes);
+  // Among many, each output that is put right counts for at least a bit.
+  const double least = is_ample() ? 1 : 0;
   double bits = 0;
-  for (const int64_t element : wrong_) {
+  for (const int64_t element : sample) {
     const Expectation expected = expect(subject_, right_, element);
     const float output = subject_.value(element);
     const double places = std::abs(output - expected.exact) / tolerance(expected, output);
-    if (places > 1 && std::isfinite(places)) bits += std::min(std::log2(places), kMostBitsOfOne);
+    bits += std::isfinite(places) ? std::clamp(std::log2(places), least, kMostBitsOfOne) : least;
   }
-  return bits >= kTellingBits;
+  return bits * static_cast<double>(wrong_.size()) / static_cast<double>(sample.size());
 }
 
 Reading Trial::reading_of(const Suspects& faults) const { return *reading_of(plain_variant(), faults); }
@@ -137,11 +138,12 @@ Trial::Probe Trial::probe(int64_t element) const {
   if (!is_wrong(element)) return {element};
   const float output = subject_.value(element);
   const Expectation expected = expect(subject_, right_, element);
-  Probe made{element, fit(subject_, right_, expected, output).excess, expected.bound};
+  Probe made{element, {fit(subject_, right_, expected, output).excess, expected.bound}};
   for (const Variant& variant : variants_) {
     const Reading reading = variant.of(right_);
-    const double own = fit(subject_, reading, expect(subject_, reading, element), output).excess;
-    made.excess_under.push_back(std::min(own, made.excess));
+    const Expectation own = expect(subject_, reading, element);
+    made.under.push_back({std::min(fit(subject_, reading, own, output).excess, made.plain.excess),
+                          std::max(own.bound, made.plain.bound)});
   }
   return made;
 }
@@ -160,10 +162,11 @@ Trial::Test Trial::close_test(std::optional<size_t> variant) const {
     const Fit found = fit(subject_, reading, expected, subject_.value(probe.element));
     if (!is_usual(reading, found)) return Outlook::refuted;
     if (!is_wrong(probe.element)) return Outlook::closer;
-    const double before = variant ? probe.excess_under[*variant] : probe.excess;
-    const bool vague =
-        std::isfinite(expected.exact) && expected.bound > probe.excess / 2 + kMostWidening * probe.bound;
-    const bool halved = std::isfinite(found.excess) && found.excess <= before / 2;
+    const Baseline& before = variant ? probe.under[*variant] : probe.plain;
+    // A variant by itself is no fault, and has the bound that it has.
+    const bool vague = variant && std::isfinite(expected.exact) &&
+                       expected.bound > probe.plain.excess / 2 + kMostWidening * before.bound;
+    const bool halved = std::isfinite(found.excess) && found.excess <= before.excess / 2;
     return halved && !vague ? Outlook::closer : Outlook::no_closer;
   };
 }
@@ -226,6 +229,9 @@ Trial::Screen Trial::screen(const Reading& reading, const Test& test) const {
 
 std::optional<Reading> Trial::screened(Reading reading, const Test& test) const {
   for (const std::optional<uint32_t> outside : kOutsideGuesses) {
+    // A NaN there would account for any output that is NaN throughout.
+    const bool is_nan = outside == static_cast<uint32_t>(E8m0::nan);
+    if (is_nan && (!is_ample() || !has_finite_output())) continue;
     reading.outside = outside;
     const Screen result = screen(reading, test);
     if (result == Screen::fits) return reading;
@@ -271,17 +277,20 @@ std::optional<Trial::Finding> Trial::explains(const Reading& reading, const Test
       total.repaired += counts.repaired;
     }
     if (!total.tally.passes(reading.noise)) break;
-    if (total.outside == 0) return Finding();
-    if (chosen->outside == 0) return Finding{.remark = ", with zeros past the buffer's end"};
-    if (chosen->outside)
-      return Finding{.remark =
-                         fmt::format(", with the scale byte {} past the buffer's end", *chosen->outside)};
+    Finding finding{.misfit = total.tally.share(reading.noise)};
+    if (total.outside == 0) return finding;
+    if (chosen->outside) {
+      const std::string what =
+          chosen->outside == 0 ? "zeros" : fmt::format("the scale byte {}", *chosen->outside);
+      finding.remark = fmt::format(", with {} past the buffer's end", what);
+      return finding;
+    }
     // Unknown memory would not have given right outputs.
     if (2 * total.right_outside > total.outside) break;
     if (total.repaired < std::max(kLeastRepaired, std::ssize(wrong_) / 4)) break;
-    return Finding{
-        .remark = fmt::format("; {} outputs then depend on memory that is not in the file", total.outside),
-        .is_partial = true};
+    finding.remark = fmt::format("; {} outputs then depend on memory that is not in the file", total.outside);
+    finding.is_partial = true;
+    return finding;
   }
   return std::nullopt;
 }

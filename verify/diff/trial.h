@@ -32,8 +32,9 @@ class Trial {
   std::vector<int64_t> some_wrong(int64_t count) const;
   // Whether so many outputs are wrong that one of thousands of guesses will not fit them by chance.
   bool is_ample() const { return wrong_.size() >= kAmple; }
-  // Whether that holds, or a few outputs are so far off that it comes to the same.
-  bool is_telling() const;
+  // The log of how unlikely a guess is to fit the wrong outputs by chance.
+  double evidence_bits() const;
+  bool has_finite_output() const { return standing_.distance.count > 0; }
 
   // The right reading with these faults.
   Reading reading_of(const Suspects& faults) const;
@@ -51,6 +52,7 @@ class Trial {
     const Variant* variant = nullptr;
     std::string remark;       // What should be said with it, often nothing.
     bool is_partial = false;  // Some outputs could not be judged.
+    double misfit = 0;        // Tally::share
   };
   // Under the first variant with which no output is left unexplained.
   std::optional<Finding> explains(const Suspects& faults);
@@ -58,13 +60,15 @@ class Trial {
  private:
   static constexpr size_t kAmple = 12;
 
-  struct Probe {
-    int64_t element;
-    // For a wrong output: the right reading's excess and bound, and the least excess without a fault under
-    // each variant.
+  // How a wrong output stands without a fault.
+  struct Baseline {
     double excess = 0;
     double bound = 0;
-    std::vector<double> excess_under;
+  };
+  struct Probe {
+    int64_t element;
+    Baseline plain;
+    std::vector<Baseline> under;  // Each variant.
   };
   enum class Outlook : uint8_t { refuted, no_closer, closer };
   // What a probe says of a reading, given what that expects of it.

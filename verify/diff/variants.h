@@ -44,8 +44,7 @@ Quantizers quantizing_variants(const Subject& subject, const Excerpt& excerpt);
 // show, or if they show none, of the worst that is usual.
 struct NarrowSums {
   Variant variant;
-  bool is_shown = false;      // The outputs bear the marks of it.
-  bool has_odd_gain = false;  // They are too large or too small throughout for it.
+  bool is_shown = false;  // The outputs bear the marks of it.
 };
 NarrowSums narrow_sums_of(const Excerpt& excerpt, const Noise& right);
 

@@ -144,7 +144,7 @@ Noise noise_of(std::span<const Expectation> expected, std::span<const double> er
   for (size_t i = 0; i < expected.size(); ++i) {
     const Expectation& one = expected[i];
     const bool in_reach = std::abs(errors[i]) <= one.bound + reach * one.magnitude;
-    if (in_reach && std::isfinite(one.exact) && std::isfinite(one.size))
+    if (in_reach && one.magnitude > 0 && std::isfinite(one.exact) && std::isfinite(one.size))
       points.emplace_back(one.exact / one.size, errors[i] / one.size);
   }
   const auto sum = [&](const auto& term) {

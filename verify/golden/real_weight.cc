@@ -1,5 +1,6 @@
 #include "verify/golden/real_weight.h"
 
+#include "base/advice.h"
 #include "io/checkpoint.h"
 #include "io/conventions.h"
 
@@ -32,9 +33,11 @@ ScaledTensor read_whole(RealWeight& source, const std::string& tensor, const Ope
 
 ScaledTensor read_real_weight(RealWeight& source, const OperandRecipe& b) {
   if (source.tensor.empty())
-    fail("a real weight needs both weights, the checkpoint, and tensor, its name there");
+    fail("a real weight needs both {}, the checkpoint, and {}, its name there", option_text("weights"),
+         option_text("tensor"));
   if (!source.tp.empty() && source.axis.empty()) {
-    fail("a rank's share needs axis: rows for a column-parallel linear, cols for a row-parallel one");
+    fail("a rank's share needs {}: rows for a column-parallel linear, cols for a row-parallel one",
+         option_text("axis"));
   }
   if (source.tp.empty()) source.tp = {1};
   if (source.rank.empty()) source.rank = {0};
@@ -53,7 +56,8 @@ ScaledTensor read_real_weight(RealWeight& source, const OperandRecipe& b) {
           fail("{} is {}, which has no expert {}", name, to_string(whole.shape()), *source.expert);
         whole = rows_of(whole, *source.expert, 0, whole.rows());
       } else if (rank == 3 && (source.tensor.size() > 1 || source.padding)) {
-        fail("{} is a stack of {} experts; to stack or pad it, pick one with expert", name, whole.batch());
+        fail("{} is a stack of {} experts; to stack or pad it, pick one with {}", name, whole.batch(),
+             option_text("expert"));
       }
       const ScaledTensor share =
           rank_share(whole, item(source.axis, i), item(source.rank, i), item(source.tp, i));

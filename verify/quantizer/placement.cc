@@ -46,8 +46,12 @@ void try_layouts(MapSearch& search, Grid grid) {
         const auto is_plain = [](Layout layout) { return layout == row_major || layout == column_major; };
         return QuantizerFault{
             is_plain(read) && is_plain(written) ? Kind::scale_transposed : Kind::scale_layout,
-            fmt::format("the scales are stored {} where {} is expected; if that is meant, pass {}",
-                        name(written), name(read), option_text("scale_layout", name(written)))};
+            fmt::format("the scales are stored {} where {} is expected; if that is meant, {}pass {}",
+                        name(written), name(read),
+                        written == column_major
+                            ? fmt::format("give them as [{}, {}] and ", grid.cols, grid.rows)
+                            : "",
+                        option_text("scale_layout", name(written)))};
       });
     }
   }

@@ -18,6 +18,19 @@ constexpr double kLogarithmSlack = 0x1p-17;
 // magnitude of 2^-9, or of f32's epsilon times e5m2's largest number.
 constexpr float kHighestFloor = 0x1p-7F;
 
+// The floors that libraries are known to have: a power of ten or f32's epsilon, as the scale or as the
+// largest magnitude, and vLLM's 2^-9 as the latter.
+bool is_usual_floor(double scale, double largest) {
+  constexpr double kBf16Roundoff = 0x1p-8;
+  const auto is_near = [](double value, double floor) {
+    return std::abs(value / floor - 1) <= kBf16Roundoff;
+  };
+  const auto is_usual = [&](double value) {
+    return is_near(value, std::pow(10, std::round(std::log10(value)))) || is_near(value, 0x1p-23);
+  };
+  return is_usual(scale) || is_usual(scale * largest) || is_near(scale * largest, 0x1p-9);
+}
+
 // A function from a largest magnitude to a scale that never falls.
 struct Rule {
   Behaviour behaviour;
@@ -105,6 +118,22 @@ std::vector<Rule> formulas(const Tiles& tiles, std::optional<ScaleRule> asked) {
   return rules;
 }
 
+// Reference code often keeps a scale from zero by adding a small number.
+std::vector<Rule> with_epsilons(const Tiles& tiles, std::optional<ScaleRule> asked) {
+  std::vector<Rule> rules;
+  if (tiles.format.scale != ScaleFormat::f32) return rules;
+  const float limit = tiles.largest();
+  const auto add = [&](std::string words, auto scale) {
+    rules.push_back({{std::move(words), !asked}, scale, Format::f32, false, kDivisionSlack});
+  };
+  for (const float epsilon : {1e-12F, 1e-10F, 1e-9F, 1e-8F, 1e-7F, 1e-6F, 1e-5F}) {
+    add(fmt::format("amax / {} + {}", limit, epsilon), [=](float amax) { return amax / limit + epsilon; });
+    add(fmt::format("(amax + {}) / {}", epsilon, limit),
+        [=](float amax) { return (amax + epsilon) / limit; });
+  }
+  return rules;
+}
+
 // Scales, and the maxima that they should follow from.
 class Evidence {
  public:
@@ -115,7 +144,15 @@ class Evidence {
     for (size_t tile = 0; tile < scales.size(); ++tile) {
       if (is_ordinary(amax[tile])) floor_ = std::min(floor_, scales[tile]);
     }
-    if (floor_ * tiles.largest() > kHighestFloor) floor_ = NAN;
+    // One scale for nearly all tiles is as likely a static one, or the whole tensor's.
+    int64_t ordinary = 0;
+    int64_t above = 0;
+    for (size_t tile = 0; tile < scales.size(); ++tile) {
+      ordinary += is_ordinary(amax[tile]) ? 1 : 0;
+      above += is_ordinary(amax[tile]) && scales[tile] > floor_ ? 1 : 0;
+    }
+    const bool is_credible = 4 * above >= ordinary || is_usual_floor(floor_, tiles.largest());
+    if (floor_ * tiles.largest() > kHighestFloor || !is_credible) floor_ = NAN;
   }
 
   Fit fit(const Rule& rule) const {
@@ -192,7 +229,9 @@ struct Fitting {
 Fitting best_fitting(const Tiles& tiles, const Evidence& evidence, std::optional<ScaleRule> asked,
                      Seen seen) {
   std::vector<Fitting> candidates;
-  for (const std::vector<Rule>& rules : {named_rules(tiles, asked), formulas(tiles, asked)}) {
+  for (const auto make : {named_rules, formulas, with_epsilons}) {
+    if (make == with_epsilons && !candidates.empty()) break;
+    const std::vector<Rule> rules = make(tiles, asked);
     std::vector<Fit> fits(rules.size());
     parallel_for("trying scale rules", std::ssize(rules), [&](int64_t i, int) {
       fits[i] = evidence.fit(rules[i]);

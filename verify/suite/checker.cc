@@ -21,13 +21,13 @@ std::string difference(const Tensor& actual, const Tensor& expected, Nans nans) 
     std::memcpy(&bits, &tensor.view()[i * width], width);
     return bits;
   };
-  const auto is_nan = [&](uint32_t bits) { return decode(*format_of(actual.dtype()), bits).is_nan(); };
   int64_t count = 0;
   int64_t first = 0;
   for (int64_t i = 0; i < actual.size(); ++i) {
     const uint32_t got = code(actual, i);
     const uint32_t wanted = code(expected, i);
-    if (got == wanted || (nans == Nans::by_class && is_nan(got) && is_nan(wanted))) continue;
+    if (got == wanted || (nans == Nans::by_class && same_code(*format_of(actual.dtype()), got, wanted, nans)))
+      continue;
     if (count++ == 0) first = i;
   }
   if (count == 0) return {};

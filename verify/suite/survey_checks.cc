@@ -1,4 +1,5 @@
 // The kernels with which diff surveys a large output, against the same survey on the CPU.
+#include <cmath>
 #include "verify/diff/survey.h"
 #include "verify/diff/yardstick.h"
 #include "verify/suite/checks.h"
@@ -7,7 +8,9 @@ namespace mxref::verify::suite {
 namespace {
 
 void check_survey(Checker& checker, const DotInputs& inputs, Format format, bool spoil) {
-  Tensor out = dot(inputs, {.target = Target::sm90_bf16, .out = format});
+  DotOptions options{.target = Target::sm90_bf16, .out = format};
+  if (why_refused(inputs, options)) options.target = Target::exact;
+  Tensor out = dot(inputs, options);
   const int64_t spoilt = out.size() - 2;
   constexpr uint8_t kSignBit = 0x80;
   if (spoil) out.edit()[(spoilt + 1) * size_of(out.dtype()) - 1] ^= kSignBit;
@@ -26,6 +29,10 @@ void check_survey(Checker& checker, const DotInputs& inputs, Format format, bool
                         found.distance->error == expected.distance->error &&
                         found.distance->exact == expected.distance->exact,
                     "the sums of squares differ");
+    // A CPU without FMA sums the outputs' sizes a little differently.
+    constexpr double kSlack = 1e-3;
+    checker.require(std::abs(found.noise_share - expected.noise_share) <= kSlack * expected.noise_share,
+                    "the share of the allowed noise differs");
   });
 }
 
@@ -38,6 +45,10 @@ void check_surveys(Checker& checker) {
   inputs.acc = make_addend(Pattern::varied, 0, 0, {kSizes.m, kSizes.n});
   inputs.bias = make_addend(Pattern::varied, 0, 1, {kSizes.n});
   check_survey(checker, inputs, Format::f32, true);
+  const ScaledTensor weight = checker.operand(Pattern::gaussian, 1, kSizes.n, kSizes.k, kNvfp4);
+  const Tensor batch = checker.operand(Pattern::gaussian, 0, 3 * 7, kSizes.k, kBf16).codes();
+  check_survey(checker, {{batch.reinterpreted(DType::bf16, {3, 7, kSizes.k}), std::nullopt}, weight},
+               Format::f16, true);
   checker.against("the same survey on the CPU");
 }
 
