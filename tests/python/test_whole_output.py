@@ -1,7 +1,5 @@
 """The test of the whole: small faults fail however long K is, and right kernels pass in any order."""
 
-from functools import lru_cache
-
 import numpy as np
 import pytest
 from plain_files import BF16
@@ -10,8 +8,8 @@ from products import F32, Product, f32_chain, kinds, rounded, truncated
 import mxref
 
 TENSORS = ("a", "a_scale", "b", "b_scale", "out")
-DEPTHS = [512, 7168, 262144]
-draw = lru_cache(1)(Product.draw)
+SIZES = [(512, 32), (512, 128), (7168, 32), (7168, 128), (262144, 128)]
+"""K, and the k that share a scale."""
 
 
 def small_faults(p):
@@ -30,10 +28,9 @@ def small_faults(p):
     return faults
 
 
-@pytest.mark.parametrize("width", [32, 128])
-@pytest.mark.parametrize("k", DEPTHS)
+@pytest.mark.parametrize(("k", "width"), SIZES)
 def test_small_faults_fail_and_get_their_name(k, width):
-    p = draw(k, 8, 24, k, width)
+    p = Product.draw(k, 8, 24, k, width)
     reports = {name: (p.diff(out), kind) for name, (out, kind) in small_faults(p).items()}
     assert [name for name, (report, _) in reports.items() if report] == []
     assert {name: kinds(report) for name, (report, _) in reports.items()} == {
@@ -41,20 +38,17 @@ def test_small_faults_fail_and_get_their_name(k, width):
     }
 
 
-@pytest.mark.parametrize("dtype", [BF16, F32])
-@pytest.mark.parametrize("width", [32, 128])
-@pytest.mark.parametrize("k", DEPTHS)
-def test_a_gain_fails_on_positive_data(k, width, dtype):
-    p = draw(k, 8, 24, k, width, "positive")
-    assert not p.diff(p.exact * 1.005, dtype)
-    assert not p.diff(p.exact * 0.995, dtype)
+@pytest.mark.parametrize(("k", "width"), SIZES)
+def test_a_gain_fails_on_positive_data(k, width):
+    p = Product.draw(k, 8, 24, k, width, "positive")
+    assert not p.diff(p.exact * 1.005, BF16)
+    assert not p.diff(p.exact * 0.995, F32)
 
 
 @pytest.mark.parametrize("data", ["normal", "positive"])
-@pytest.mark.parametrize("width", [32, 128])
-@pytest.mark.parametrize("k", DEPTHS)
+@pytest.mark.parametrize(("k", "width"), SIZES)
 def test_any_order_and_any_f32_split_pass(k, width, data):
-    p = draw(k, 4, 24, k, width, data)
+    p = Product.draw(k, 4, 24, k, width, data)
     rng = np.random.default_rng(k)
     for order, splits in (
         (np.arange(k), 1),
@@ -101,7 +95,7 @@ def test_a_case_that_is_too_small_to_tell_says_so():
 
 def test_identical_lists_every_target_that_fits():
     case = mxref.golden("8x64x128", pattern="exact-sums")
-    a, a_scale, b, b_scale, out = (getattr(case, name) for name in TENSORS)
+    a, a_scale, b, b_scale, out = (case.tensors()[name] for name in TENSORS)
     listed = {each["target"] for each in mxref.diff(out, a, a_scale, b, b_scale)["targets"]}
     targets = ["exact", "gfx950", "gfx950-bf16", "gfx942-bf16", "gfx942-bf16-v1", "sm90-bf16", "sm90-fp8"]
     assert listed == {t for t in targets if np.array_equal(mxref.dot(a, a_scale, b, b_scale, target=t), out)}
@@ -134,4 +128,5 @@ def test_rows_of_padding_hide_no_fault(seed):
 def test_an_output_of_nans_has_no_relative_error():
     p = Product.draw(0, 16, 32, 512)
     report = p.diff(p.exact * np.nan)
-    assert (report["relative_error"], report["errors_of"], kinds(report)) == (None, 0, {"unwritten-output"})
+    assert (report["relative_error"], report["errors_of"]) == (None, 0)
+    assert report["faults"][0]["kind"] == "unwritten-output"

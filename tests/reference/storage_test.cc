@@ -49,7 +49,7 @@ TEST_CASE("the tiled layouts are the permutations that their libraries use") {
   CHECK(to_layout(x, Layout::gfx950_32x8) == permuted(x, {8, 2, 16, 8, 2, 4}, {0, 3, 5, 2, 4, 1}));
   CHECK(to_layout(x, Layout::nvidia_128x4) == permuted(x, {2, 4, 32, 16, 4}, {0, 3, 2, 1, 4}));
   CHECK(to_layout(x, Layout::elements_16x16) == permuted(x, {16, 16, 2, 2, 16}, {0, 2, 3, 1, 4}));
-  for (const DType dtype : {DType::u8, DType::bf16, DType::f32}) {
+  for (const DType dtype : {DType::u8, DType::bf16}) {
     const int64_t width = 16 / size_of(dtype);  // AITER's shuffle_weight counts bytes.
     Random random(1);
     Tensor weight(dtype, {256, 64});

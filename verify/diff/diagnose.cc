@@ -16,7 +16,9 @@ constexpr int64_t kLeastScalesForPairs = 12;
 // Of a MereGain, for a fault to be named. Those of addresses are many more.
 constexpr double kLeastPlaces = 8;
 constexpr double kLeastPlacesForAddresses = 32;
-// A right kernel has about a third of the noise that is allowed, so less shows nothing against the factor.
+// Of the factor's misfit. Among the many faults of addresses one may reach that by luck, unless the factor
+// leaves more noise than a right kernel has, which is about a third of what is allowed.
+constexpr double kClearlyBetter = 0.67;
 constexpr double kLeastMisfit = 0.4;
 
 // How well an explanation is borne out: the output has its very sums, or only lies within some noise of them,
@@ -31,7 +33,16 @@ Grade grade_of(const Trial::Finding& finding) {
 // Collects the explanations of the best grade.
 class Search {
  public:
-  const std::vector<Explanation>& found() const { return found_; }
+  bool is_empty() const { return found_.empty(); }
+
+  std::vector<Explanation> found() const {
+    std::vector<Explanation> list;
+    for (const Entry& entry : found_) {
+      // Where outputs hold zero, many a stride would give that by reading zeros past a buffer's end.
+      if (!entry.reads_zeros || !has(FaultKind::unwritten_output)) list.push_back(entry.explanation);
+    }
+    return list;
+  }
 
   // Ends a stage: later ones can only bring a better grade. Gives whether there is none to be had.
   bool is_settled() {
@@ -54,8 +65,6 @@ class Search {
       grade_ = grade;
     }
     if (listed_[kinds] >= most || is_implied(faults)) return false;
-    // Many strides and shifts would read zeros past a buffer's end where outputs hold zero.
-    if (!finding->remark.empty() && has(FaultKind::unwritten_output)) return false;
     ++listed_[kinds];
     if (faults.size() == 1) singles_.emplace_back(kinds[0], faults[0]->parts);
 
@@ -65,7 +74,8 @@ class Search {
     if (finding->variant->cheaper) explanation.push_back(*finding->variant->cheaper);
     // One that needs a guess at memory outside the file goes after those that need none.
     const bool self_contained = finding->remark.empty();
-    found_.insert(self_contained ? found_.begin() + self_contained_ : found_.end(), explanation);
+    found_.insert(self_contained ? found_.begin() + self_contained_ : found_.end(),
+                  {explanation, finding->reads_zeros});
     if (self_contained) ++self_contained_;
     return true;
   }
@@ -101,7 +111,12 @@ class Search {
            });
   }
 
-  std::vector<Explanation> found_;
+  struct Entry {
+    Explanation explanation;
+    bool reads_zeros;
+  };
+
+  std::vector<Entry> found_;
   Grade grade_ = Grade::none;    // Of those.
   Grade settled_ = Grade::none;  // That of an earlier stage.
   std::vector<std::pair<FaultKind, uint32_t>> singles_;
@@ -193,7 +208,7 @@ void try_pairs(Search& search, Trial& trial, Suspects faults) {
     }
   }
   search.try_all(trial, list);
-  if (!search.found().empty()) return;
+  if (!search.is_empty()) return;
   std::erase_if(faults, [](const Fault* fault) { return (fault->parts & kKRange) != 0; });
   const auto ranges =
       solve_for_each(faults, [&](const Fault& fault) { return likely_k_ranges(trial, {&fault}); });
@@ -213,7 +228,8 @@ Diagnosis explain_gain(Trial& trial, const Suspects& faults, MereGain gain) {
     if (is_of_addresses(*fault) && fault->rarity == Rarity::rare) continue;
     const std::optional<Trial::Finding> finding = trial.explains({fault});
     if (!finding) continue;
-    if (finding->misfit < gain.misfit / 2 && gain.misfit > kLeastMisfit) {
+    const bool refutes_gain = !is_of_addresses(*fault) || gain.misfit > kLeastMisfit;
+    if (refutes_gain && finding->misfit < kClearlyBetter * gain.misfit) {
       hedged.push_back(*fault);
     } else if (gain.places >= (is_of_addresses(*fault) ? kLeastPlacesForAddresses : kLeastPlaces)) {
       hedged.push_back(*fault);
@@ -224,7 +240,7 @@ Diagnosis explain_gain(Trial& trial, const Suspects& faults, MereGain gain) {
   }
   Search search;
   search.try_all(trial, each_alone(hedged));
-  if (!search.found().empty()) return {search.found()};
+  if (!search.is_empty()) return {search.found()};
   return {.clue = fmt::format("the whole output fits {:.4g} times the right products", gain.factor),
           .is_gain = true};
 }
@@ -240,7 +256,7 @@ std::vector<Explanation> search_widely(Trial& trial, const Suspects& faults) {
   Search search;
   for (const Scope& scope : scopes) {
     // What holds everywhere but for unknown memory says more than what holds in a region.
-    if (&scope != scopes.data() && !search.found().empty()) break;
+    if (&scope != scopes.data() && !search.is_empty()) break;
     try_singles(search, scope, faults);
     if (!search.is_settled()) try_formulas(search, scope);
     if (search.is_settled()) return search.found();
@@ -250,9 +266,9 @@ std::vector<Explanation> search_widely(Trial& trial, const Suspects& faults) {
     if (search.is_settled()) return search.found();
   }
   try_permutations(search, trial);
-  if (search.found().empty() && trial.is_ample()) try_patches(search, trial, faults);
-  if (search.found().empty() && trial.is_ample()) try_pairs(search, trial, faults);
-  if (const auto edge = search.found().empty() ? unwritten_edge(trial) : std::nullopt)
+  if (search.is_empty() && trial.is_ample()) try_patches(search, trial, faults);
+  if (search.is_empty() && trial.is_ample()) try_pairs(search, trial, faults);
+  if (const auto edge = search.is_empty() ? unwritten_edge(trial) : std::nullopt)
     search.try_one(trial, {&*edge});
   return search.found();
 }
@@ -265,12 +281,11 @@ Diagnosis explain(Catalogue catalogue, Trial& trial) {
   for (const Fault& fault : catalogue.faults()) {
     if (fault.inert.empty()) faults.push_back(&fault);
   }
-  std::ranges::stable_sort(faults, {}, [](const Fault* fault) {
-    return std::pair(fault->name.kind != FaultKind::unwritten_output, fault->rarity == Rarity::rare);
-  });
+  std::ranges::stable_partition(faults, [](const Fault* fault) { return fault->rarity != Rarity::rare; });
   if (trial.is_ample() && !trial.has_finite_output()) {
-    // Such an output says nothing but that. Only the commonest ways to get one are worth listing.
-    std::erase_if(faults, [](const Fault* fault) { return fault->rarity == Rarity::rare; });
+    // Such an output says nothing that could be solved for, and most likely was not written.
+    std::ranges::stable_partition(
+        faults, [](const Fault* one) { return one->name.kind == FaultKind::unwritten_output; });
     Search search;
     try_listed(search, {trial, ""}, faults);
     return {search.found()};

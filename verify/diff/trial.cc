@@ -57,6 +57,7 @@ Trial::Trial(const Subject& subject, Reading right, const Standing& standing)
       worst_(standing.worst(kWorstProbes)) {
   for (int64_t i = 0; i < subject.size(); ++i) {
     if (is_wrong(i)) wrong_.push_back(i);
+    has_finite_output_ = has_finite_output_ || std::isfinite(subject.value(i));
   }
   std::vector<int64_t> elements = some_wrong(kWrongProbes);
   for (const int64_t element : scatter(subject.size(), kScatteredProbes)) elements.push_back(element);
@@ -229,9 +230,9 @@ Trial::Screen Trial::screen(const Reading& reading, const Test& test) const {
 
 std::optional<Reading> Trial::screened(Reading reading, const Test& test) const {
   for (const std::optional<uint32_t> outside : kOutsideGuesses) {
-    // A NaN there would account for any output that is NaN throughout.
+    // A NaN there would account for any output that is NaN throughout. Only past K is that a known cause.
     const bool is_nan = outside == static_cast<uint32_t>(E8m0::nan);
-    if (is_nan && (!is_ample() || !has_finite_output())) continue;
+    if (is_nan && reading.k_end <= subject_.k_count() && (!is_ample() || !has_finite_output())) continue;
     reading.outside = outside;
     const Screen result = screen(reading, test);
     if (result == Screen::fits) return reading;
@@ -280,8 +281,9 @@ std::optional<Trial::Finding> Trial::explains(const Reading& reading, const Test
     Finding finding{.misfit = total.tally.share(reading.noise)};
     if (total.outside == 0) return finding;
     if (chosen->outside) {
+      finding.reads_zeros = chosen->outside == 0;
       const std::string what =
-          chosen->outside == 0 ? "zeros" : fmt::format("the scale byte {}", *chosen->outside);
+          finding.reads_zeros ? "zeros" : fmt::format("the scale byte {}", *chosen->outside);
       finding.remark = fmt::format(", with {} past the buffer's end", what);
       return finding;
     }

@@ -34,7 +34,7 @@ class Trial {
   bool is_ample() const { return wrong_.size() >= kAmple; }
   // The log of how unlikely a guess is to fit the wrong outputs by chance.
   double evidence_bits() const;
-  bool has_finite_output() const { return standing_.distance.count > 0; }
+  bool has_finite_output() const { return has_finite_output_; }
 
   // The right reading with these faults.
   Reading reading_of(const Suspects& faults) const;
@@ -50,9 +50,10 @@ class Trial {
 
   struct Finding {
     const Variant* variant = nullptr;
-    std::string remark;       // What should be said with it, often nothing.
-    bool is_partial = false;  // Some outputs could not be judged.
-    double misfit = 0;        // Tally::share
+    std::string remark;        // What should be said with it, often nothing.
+    bool is_partial = false;   // Some outputs could not be judged.
+    bool reads_zeros = false;  // Past the end of a buffer.
+    double misfit = 0;         // Tally::share
   };
   // Under the first variant with which no output is left unexplained.
   std::optional<Finding> explains(const Suspects& faults);
@@ -89,6 +90,7 @@ class Trial {
   std::vector<Variant> variants_;
   Noise loosest_;  // Covers all the variants.
   bool confined_ = false;
+  bool has_finite_output_ = false;
   std::vector<int64_t> wrong_;
   std::vector<int64_t> worst_;
   std::vector<Probe> probes_;
