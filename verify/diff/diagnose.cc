@@ -75,7 +75,7 @@ class Search {
     // One that needs a guess at memory outside the file goes after those that need none.
     const bool self_contained = finding->remark.empty();
     found_.insert(self_contained ? found_.begin() + self_contained_ : found_.end(),
-                  {explanation, finding->reads_zeros});
+                  {explanation, finding->reads_zeros && trial.has_finite_output()});
     if (self_contained) ++self_contained_;
     return true;
   }

@@ -112,11 +112,22 @@ class Judge {
     return false;
   }
 
+  // On data of one sign, an output that is only a little too small or too large fits some way of rounding
+  // too.
+  bool is_small_gain() {
+    constexpr double kFewUnits = 4 * half_ulp(Format::bf16, 1);
+    const std::optional<MereGain> gain = mere_gain(trial_);
+    return gain && std::abs(gain->factor - 1) < kFewUnits;
+  }
+
   bool fits_tf32() {
+    const bool allowed = is_allowed(FaultKind::tf32);
     for (const Variant& variant : tf32_variants(subject_)) {
-      if (explains(variant)) return true;
+      const bool may_name =
+          allowed || (trial_.may_explain(variant.of(ruling_.plain.reading)) && !is_small_gain());
+      if (may_name && fits(variant)) return true;
       // It changes so little that beside a fault it would fit by chance.
-      if (is_allowed(FaultKind::tf32)) assumed_.push_back(variant);
+      if (allowed) assumed_.push_back(variant);
     }
     return false;
   }
@@ -150,9 +161,7 @@ class Judge {
   bool fits_narrow_sums() {
     if (is_rounded_once()) return false;
     NarrowSums narrow = narrow_sums_of(excerpt_, ruling_.plain.reading.noise);
-    // Outputs that are all alike may all be one unit too large, and some scheme's then are too.
-    const std::optional<MereGain> gain = narrow.is_shown ? mere_gain(trial_) : std::nullopt;
-    if (gain && std::abs(gain->factor - 1) < 4 * half_ulp(Format::bf16, 1)) narrow.is_shown = false;
+    narrow.is_shown = narrow.is_shown && !is_small_gain();
     if (narrow.is_shown && fits(narrow.variant)) return true;
     const bool allowed = is_allowed(FaultKind::narrow_accumulation);
     if (narrow.is_shown || allowed) assumed_.push_back(narrow.variant);
