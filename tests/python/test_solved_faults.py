@@ -131,3 +131,27 @@ def test_a_nan_that_fp16_ovfl_removed(target):
 def test_zeros_of_either_sign_are_unwritten():
     p = Product.draw(8, 16, 160, 512, 128)
     assert kinds(p.diff(p.exact * (np.arange(160) < 128))) == {"unwritten-output"}
+
+
+def test_scales_that_are_broadcast_along_the_wrong_axis():
+    p = Product.draw(9, 64, 64, 256, 256)
+    tiles = (p.a.astype(float) @ p.b.astype(float).T).reshape(2, 32, 2, 32)
+    out = tiles * p.a_scale.reshape(2, 1, 1, 32) * p.b_scale.reshape(2, 32).T.reshape(1, 32, 2, 1)
+    (fault,) = p.diff(out.reshape(64, 64))["faults"]
+    assert (fault["kind"], fault["operand"]) == ("scale-transposed", "a and b")
+    assert fault["detail"].endswith("tile of 32x32 outputs")
+
+
+def test_packed_panels_that_meet_each_other():
+    p = Product.draw(10, 1, 48, 2048)
+    crossed = p.w.reshape(48, -1, 2, 256)[:, :, ::-1].reshape(48, -1)
+    assert (
+        detail(p.diff(p.exact + p.x @ crossed.T))
+        == "in every 2 panels of 256 k, each of a's meets all of b's"
+    )
+
+
+def test_two_causes_that_give_the_same_output_are_both_listed():
+    """Of three tiles, the scales 0, 0 and 1 are one tile late, and also those of tiles twice as wide."""
+    p = Product.draw(11, 8, 64, 384, 128, "varied")
+    assert kinds(p.diff(with_scale_columns(p, [0, 0, 1]))) == {"scale-block", "scale-layout"}

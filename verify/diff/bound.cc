@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cmath>
 #include <limits>
+#include <utility>
 
 #include "base/parallel.h"
 
@@ -217,9 +218,35 @@ Fit place(const Reading& reading, const Expectation& expected, float output) {
   return found;
 }
 
+// The plain reading that one with crossed scales comes to for a single output.
+Reading uncrossed(const Subject& subject, Reading reading, int64_t element) {
+  const CrossedScales crossed = std::exchange(reading.crossed, {});
+  const std::array<int64_t, 2> rows = {subject.a_row(element), subject.b_row(element)};
+  for (int side = 0; side < 2; ++side) {
+    if (!crossed.sides[side]) continue;
+    const int64_t count = subject.operand(side).rows();
+    const int64_t own = rows[side] % count;
+    const int64_t other = rows[1 - side] % subject.operand(1 - side).rows();
+    const int64_t source = rows[side] - own + (own - own % crossed.tile + other % crossed.tile) % count;
+    Fetch& scales = reading.operands[side].scales;
+    scales.address = [source, right = scales.address](int64_t, int64_t k) { return right(source, k); };
+  }
+  return reading;
+}
+
+void expect_one_by_one(const Subject& subject, const Reading& reading, const ExpectationVisitor& visit) {
+  std::atomic<bool> going = true;
+  parallel_for("judging", subject.size(), [&](int64_t element, int thread) {
+    if (!going) return;
+    const Expectation expected = expect(subject, reading, element);
+    if (!visit(element, {&expected, 1}, thread)) going = false;
+  });
+}
+
 }  // namespace
 
 Expectation expect(const Subject& subject, const Reading& reading, int64_t element) {
+  if (reading.crossed.tile > 0) return expect(subject, uncrossed(subject, reading, element), element);
   Rows a;
   Rows b;
   a.read(subject, reading, 0, subject.a_row(element), 1);
@@ -234,6 +261,7 @@ Expectation expect(const Subject& subject, const Reading& reading, int64_t eleme
 }
 
 void expect_all(const Subject& subject, const Reading& reading, const ExpectationVisitor& visit) {
+  if (reading.crossed.tile > 0) return expect_one_by_one(subject, reading, visit);
   const int64_t row_bytes = 2 * sizeof(double) * (reading.k_end - reading.k_begin);
   const int64_t a_step = std::clamp<int64_t>(kBytesOfA / row_bytes, 1, kMostRowsOfA);
   const int64_t bands = std::clamp<int64_t>(kBytesOfB / row_bytes / kBandOfB, 1, kMostBandsOfB);

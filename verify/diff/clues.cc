@@ -80,10 +80,16 @@ std::optional<std::string> coefficient_clue(const Trial& trial) {
 
 std::optional<std::string> scales_clue(const Trial& trial) {
   const bool fits[] = {fits_other_scales(trial, 0), fits_other_scales(trial, 1)};
-  if (fits[0] == fits[1]) return std::nullopt;
-  const std::string operand = operand_name(fits[0] ? 0 : 1);
+  // Where both do, a few scales say more than many.
+  const auto is_likelier = [&](int side) {
+    const auto count = [&](int which) { return trial.subject().operand(which).scales()->size(); };
+    return fits[side] && (!fits[1 - side] || count(side) < count(1 - side));
+  };
+  if (!is_likelier(0) && !is_likelier(1)) return std::nullopt;
+  const std::string operand = operand_name(is_likelier(0) ? 0 : 1);
   return fmt::format(
-      "the fault is in {0}'s scales: a sample of the outputs fits other values of {0}_scale, as when "
+      "the fault is probably in {0}'s scales: a sample of the outputs fits other values of {0}_scale, as "
+      "when "
       "another tensor's or another expert's are read",
       operand);
 }
@@ -138,7 +144,7 @@ Clusters find_clusters(const Trial& trial, bool is_explained) {
     if (clue) clusters.clues.push_back(*clue);
   }
   // The second would find again what the first has.
-  for (const auto find : {coefficient_clue, scales_clue}) {
+  for (const auto find : {scales_clue, coefficient_clue}) {
     const std::optional<std::string> clue = is_explained ? std::nullopt : find(trial);
     if (!clue) continue;
     clusters.clues.push_back(*clue);

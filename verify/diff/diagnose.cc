@@ -33,6 +33,7 @@ Grade grade_of(const Trial::Finding& finding) {
 // Collects the explanations of the best grade.
 class Search {
  public:
+  bool is_exact() const { return grade_ == Grade::exact && self_contained_ > 0; }
   bool is_empty() const { return found_.empty(); }
 
   std::vector<Explanation> found() const {
@@ -132,6 +133,7 @@ struct Scope {
 
 std::vector<Suspects> each_alone(const std::vector<Fault>& faults) {
   std::vector<Suspects> list;
+  list.reserve(faults.size());
   for (const Fault& fault : faults) list.push_back({&fault});
   return list;
 }
@@ -152,8 +154,18 @@ void try_singles(Search& search, const Scope& scope, const Suspects& faults) {
 }
 
 void try_formulas(Search& search, const Scope& scope) {
-  if (scope.trial.evidence_bits() < kBitsOfAFormula) return;
-  search.try_all(scope.trial, each_alone(likely_k_formulas(scope.trial)), scope.where);
+  // Where K is short, a formula can come to the same as a fault of another kind in the catalogue. Either may
+  // be the cause.
+  const bool may_have_twin =
+      search.is_exact() && (search.has(FaultKind::scale_block) || search.has(FaultKind::scale_stride));
+  if ((!may_have_twin && search.is_settled()) || !scope.trial.has_evidence(kBitsOfAFormula)) return;
+  std::vector<Fault> formulas = likely_k_formulas(scope.trial);
+  if (may_have_twin) {
+    std::erase_if(formulas, [&](const Fault& formula) {
+      return formula.name.kind != FaultKind::scale_layout || search.has(FaultKind::scale_layout);
+    });
+  }
+  search.try_all(scope.trial, each_alone(formulas), scope.where);
   if (!search.is_settled())
     search.try_all(scope.trial, each_alone(likely_row_formulas(scope.trial)), scope.where);
 }
@@ -258,7 +270,7 @@ std::vector<Explanation> search_widely(Trial& trial, const Suspects& faults) {
     // What holds everywhere but for unknown memory says more than what holds in a region.
     if (&scope != scopes.data() && !search.is_empty()) break;
     try_singles(search, scope, faults);
-    if (!search.is_settled()) try_formulas(search, scope);
+    try_formulas(search, scope);
     if (search.is_settled()) return search.found();
   }
   for (const Scope& scope : scopes) {
@@ -282,6 +294,8 @@ Diagnosis explain(Catalogue catalogue, Trial& trial) {
     if (fault.inert.empty()) faults.push_back(&fault);
   }
   std::ranges::stable_partition(faults, [](const Fault* fault) { return fault->rarity != Rarity::rare; });
+  if (!trial.has_evidence(kBitsOfAFault))
+    std::erase_if(faults, [](const Fault* fault) { return fault->rarity == Rarity::rare; });
   if (trial.is_ample() && !trial.has_finite_output()) {
     // Such an output says nothing that could be solved for, and most likely was not written.
     std::ranges::stable_partition(

@@ -91,7 +91,7 @@ ScaledTensor Excerpt::rows_of(const ScaledTensor& operand, int side) const {
   // A single scale of bytes is not taken for a row's, so it gets the width that it has.
   const int64_t tile_cols =
       format.has_float_scales() ? format.tile.cols : std::min(format.tile.cols, operand.cols());
-  const ScaledTensor part(codes, scales, {format.element, Tile{1, tile_cols}, format.scale});
+  ScaledTensor part(codes, scales, {format.element, Tile{1, tile_cols}, format.scale});
   if (!operand.second_scales()) return part;
   const int64_t run = operand.matrix().second_run;
   return part.with_second_scale(

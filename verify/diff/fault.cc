@@ -325,6 +325,7 @@ std::string first_ranges(const std::vector<std::string>& parts) {
 
 Fault k_range_fault(const std::vector<KRun>& runs, Rarity rarity) {
   std::vector<std::string> parts;
+  parts.reserve(runs.size());
   for (const KRun& run : runs)
     parts.push_back(k_words(run.begin, run.end) + (run.times == 0 ? " is left out" : " is added twice"));
   std::string detail = first_ranges(parts);

@@ -165,6 +165,32 @@ void add_ragged_splits(std::vector<KFormula>& list, const Subject& subject, int6
   }
 }
 
+// Kernels for few rows pack several panels of K into one tile, and must then keep only each panel's own
+// products.
+void add_crossed_panels(std::vector<KFormula>& list, const Subject& subject, int64_t unit) {
+  const int64_t k_count = subject.k_count();
+  const Moved moved{
+      parts_of(1, kCodePlace | (has_scales_along_k(subject.operand(1)) ? uint32_t{kScalePlace} : 0))};
+  for (const int64_t panels : {2, 4}) {
+    for (const int64_t width : {64, 128, 256, 512, 1024}) {
+      if (width >= k_count) continue;
+      const auto make = [=] {
+        KMap map{unit};
+        for (int64_t k = 0; k < k_count; k += unit) {
+          const int64_t first = k - k % (panels * width);
+          const int64_t end = std::min(first + panels * width, k_count);
+          for (int64_t source = first + k % width; source < end; source += width)
+            map.meetings.push_back({k, source});
+        }
+        return map;
+      };
+      list.push_back({moved, FaultKind::k_range,
+                      fmt::format("in every {} panels of {} k, each of a's meets all of b's", panels, width),
+                      make});
+    }
+  }
+}
+
 }  // namespace
 
 FaultKind IndexMap::kind(Moved moved) const {
@@ -180,6 +206,7 @@ std::vector<KFormula> k_formulas(const Subject& subject, int64_t unit) {
   std::vector<KFormula> list;
   for (const Moved moved : movable_along_k(subject)) add_index_maps(list, subject, moved, unit);
   add_ragged_splits(list, subject, unit);
+  add_crossed_panels(list, subject, unit);
   return list;
 }
 

@@ -38,26 +38,33 @@ std::array<MatrixView, 2> matrices_of(const Subject& subject, int64_t element) {
 }
 
 template <class Unit>
-uint32_t output_of(const Subject& subject, const Unit& unit, int64_t element) {
+uint32_t output_of(const Subject& subject, const Arithmetic& how, const Unit& unit, int64_t element) {
   float sum = subject.acc.size() > 0 ? subject.acc.view<float>()[element] : 0;
-  sum_in_order(unit.how.order, subject.k_count(), unit, sum);
-  return finish_output(unit.how, sum,
-                       subject.bias.size() > 0 ? &subject.bias.view<float>()[unit.n] : nullptr);
+  sum_in_order(how.order, subject.k_count(), unit, sum);
+  return finish_output(
+      how, sum, subject.bias.size() > 0 ? &subject.bias.view<float>()[element % subject.cols()] : nullptr);
 }
 
 // A unit's sums from zero over [begin, end) for one output. Most orders share most of them.
 using KnownSums = std::map<std::pair<int64_t, int64_t>, float>;
 
-struct RememberingUnit : ScalarUnit {
+// A `Unit` of sum_in_order.
+struct RememberingUnit {
+  ScalarUnit unit;
   KnownSums& known;
 
-  void chain(float& sum, int64_t begin, int64_t end) const { chain_with_scales(how, *this, sum, begin, end); }
+  float zero() const { return unit.zero(); }
+  void add(float& sum, float other) const { unit.add(sum, other); }
+  void add_scaled_tile(float& sum, float dot, int64_t k) const { unit.add_scaled_tile(sum, dot, k); }
+  void chain(float& sum, int64_t begin, int64_t end) const {
+    chain_with_scales(unit.how, *this, sum, begin, end);
+  }
 
   // Flattened, since the search spends most of its time in the small functions below this one.
   [[gnu::flatten]] void passes(float& sum, int64_t begin, int64_t end) const {
-    if (bits_of(sum) != 0) return ScalarUnit::passes(sum, begin, end);
+    if (bits_of(sum) != 0) return unit.passes(sum, begin, end);
     const auto [entry, is_new] = known.try_emplace({begin, end});
-    if (is_new) ScalarUnit::passes(entry->second, begin, end);
+    if (is_new) unit.passes(entry->second, begin, end);
     sum = entry->second;
   }
 };
@@ -114,8 +121,9 @@ class Family {
 
   uint32_t output(const Arithmetic& how, int64_t element) {
     const std::array<MatrixView, 2> matrices = matrices_of(subject_, element);
-    return output_of(
-        subject_, RememberingUnit{scalar_unit(subject_, how, matrices, element), known_[element]}, element);
+    return output_of(subject_, how,
+                     RememberingUnit{scalar_unit(subject_, how, matrices, element), known_[element]},
+                     element);
   }
 
   // The shortest tiles and the one chain are about as far apart as two orders get.
@@ -322,7 +330,7 @@ class Search {
 
 [[gnu::flatten]] uint32_t target_output(const Subject& subject, const Arithmetic& how, int64_t element) {
   const std::array<MatrixView, 2> matrices = matrices_of(subject, element);
-  return output_of(subject, scalar_unit(subject, how, matrices, element), element);
+  return output_of(subject, how, scalar_unit(subject, how, matrices, element), element);
 }
 
 Matches identify(Examination& examination, const IdentifyOptions& options) {

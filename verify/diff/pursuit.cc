@@ -135,6 +135,7 @@ struct Slot {
 
   std::vector<int64_t> chosen_offsets() const {
     std::vector<int64_t> list;
+    list.reserve(chosen.size());
     for (const Eigen::Index term : chosen) list.push_back(offsets[term]);
     std::ranges::sort(list);
     return list;
@@ -309,7 +310,7 @@ bool is_credible(const Trial& trial, const std::vector<Slot>& slots) {
       slots, [](const Slot& slot) { return slot.chosen != std::vector<Eigen::Index>{0}; });
   const bool adds_any = std::ranges::any_of(slots, [](const Slot& slot) { return !slot.chosen.empty(); });
   return moves > 0 && adds_any &&
-         trial.evidence_bits() >= kBitsOfAFormula + kBitsOfAMove * static_cast<double>(moves);
+         trial.has_evidence(kBitsOfAFormula + kBitsOfAMove * static_cast<double>(moves));
 }
 
 std::string block_words(const std::vector<Slot>& slots, int64_t unit, Moved moved) {
@@ -318,6 +319,7 @@ std::string block_words(const std::vector<Slot>& slots, int64_t unit, Moved move
     const std::vector<int64_t> offsets = slots[first].chosen_offsets();
     while (end < std::ssize(slots) && slots[end].chosen_offsets() == offsets) ++end;
     std::vector<std::string> sources;
+    sources.reserve(offsets.size());
     for (const int64_t offset : offsets)
       sources.push_back(fmt::format("[{}, {})", first * unit + offset, end * unit + offset));
     const std::string own = k_words(first * unit, end * unit);

@@ -85,6 +85,13 @@ struct KRun {
 // How an f32 operand becomes one of TF32, which has 10 mantissa bits.
 enum class Tf32 : uint8_t { none, toward_zero, nearest_even, nearest_away };
 
+// Within square tiles of the output, an operand's scales are broadcast along the wrong axis: output (m, n)
+// takes a's scales from the row that has n's place in m's tile, and b's the other way round.
+struct CrossedScales {
+  int64_t tile = 0;
+  std::array<bool, 2> sides{};
+};
+
 struct Reading;
 
 // The k in [begin, end) are read in another way.
@@ -100,7 +107,8 @@ struct Reading {
   int64_t k_end = 0;
   std::vector<KRun> runs;
   Patch patch;
-  double gain = 1;  // Of the products.
+  CrossedScales crossed;  // Rows::read knows nothing of it, since no row is the same for all its outputs.
+  double gain = 1;        // Of the products.
   int acc_times = 1;
   int bias_times = 1;
   std::array<bool, 2> scales_bias{};  // Whether the bias is also multiplied by a row scale of a, and of b.

@@ -76,6 +76,31 @@ void add_transposed(Catalogue& catalogue) {
              });
 }
 
+// As `scale[None, :]` for `scale[:, None]`, which compiles where the output's tiles are square.
+void add_crossed(Catalogue& catalogue) {
+  // Its replay takes the outputs one by one.
+  constexpr int64_t kMostProducts = int64_t{1} << 31;
+  const Subject& subject = catalogue.subject();
+  if (subject.size() > kMostProducts / subject.k_count()) return;
+  for (const std::array<bool, 2> sides : {std::array{true, false}, {false, true}, {true, true}}) {
+    for (const int64_t tile : {16, 32, 64, 128, 256}) {
+      const auto varies = [&](int side) {
+        const ScaledTensor& operand = subject.operand(side);
+        return !sides[side] || (operand.scales() && operand.tile().rows < std::min(tile, operand.rows()));
+      };
+      if (!varies(0) || !varies(1)) continue;
+      const std::string operand = sides[0] && sides[1] ? kBothOperands : operand_name(sides[0] ? 0 : 1);
+      catalogue.add(
+          {{scale_transposed, operand,
+            fmt::format("the scales are broadcast along the wrong axis of each tile of {0}x{0} outputs",
+                        tile)},
+           parts_of(sides[0] ? 0 : 1, kScalePlace) | parts_of(sides[1] ? 1 : 0, kScalePlace),
+           Rarity::rare,
+           [=](Reading& reading) { reading.crossed = {tile, sides}; }});
+    }
+  }
+}
+
 // A layout of tiles, by its padded size and the offset of a scale.
 struct Swizzle {
   std::string_view name;
@@ -256,6 +281,7 @@ void add_blocks(Catalogue& catalogue) {
 
 void add_scale_place_faults(Catalogue& catalogue) {
   add_transposed(catalogue);
+  add_crossed(catalogue);
   add_layouts(catalogue);
   add_strides(catalogue);
   add_blocks(catalogue);

@@ -6,7 +6,9 @@
 
 namespace mxref::verify {
 
-// What Trial::evidence_bits must be for one of thousands of formulas to be believed.
+// The evidence that it takes to believe one of hundreds of faults in the catalogue, and one of thousands of
+// formulas.
+inline constexpr double kBitsOfAFault = 8;
 inline constexpr double kBitsOfAFormula = 24;
 
 // suggest.cc: sentinels that survived, a gain of any power of two, and a byte whose rows are all NaN.

@@ -25,6 +25,7 @@ constexpr int kMostUnjudged = 16;
 // A guess that meets a wrong output has had about error / tolerance places to fall. Those count as bits of
 // evidence, up to this many for an output.
 constexpr double kMostBitsOfOne = 12;
+constexpr int64_t kEvidenceProbes = 256;
 // What is tried for scales past the end of a buffer, before those outputs go unjudged.
 constexpr std::optional<uint32_t> kOutsideGuesses[] = {static_cast<uint32_t>(E8m0::least),
                                                        static_cast<uint32_t>(E8m0::one),
@@ -96,18 +97,26 @@ void Trial::confine_to_wrong() {
   std::erase_if(probes_, [&](const Probe& probe) { return !is_wrong(probe.element); });
 }
 
-double Trial::evidence_bits() const {
-  const std::vector<int64_t> sample = some_wrong(kWrongProbes);
+bool Trial::has_evidence(double bits) const {
+  const std::vector<int64_t> sample = some_wrong(kEvidenceProbes);
+  const double weight = static_cast<double>(wrong_.size()) / static_cast<double>(sample.size());
   // Among many, each output that is put right counts for at least a bit.
   const double least = is_ample() ? 1 : 0;
-  double bits = 0;
-  for (const int64_t element : sample) {
-    const Expectation expected = expect(subject_, right_, element);
-    const float output = subject_.value(element);
-    const double places = std::abs(output - expected.exact) / tolerance(expected, output);
-    bits += std::isfinite(places) ? std::clamp(std::log2(places), least, kMostBitsOfOne) : least;
-  }
-  return bits * static_cast<double>(wrong_.size()) / static_cast<double>(sample.size());
+  // The variant that leaves the least to explain decides.
+  return std::ranges::all_of(variants_, [&](const Variant& variant) {
+    const Reading reading = variant.of(right_);
+    double found = 0;
+    for (size_t i = 0; i < sample.size() && found < bits; ++i) {
+      const Expectation expected = expect(subject_, reading, sample[i]);
+      const float output = subject_.value(sample[i]);
+      const Fit standing = fit(subject_, reading, expected, output);
+      if (standing.fits() && standing.stray == 0) continue;
+      const double places = std::abs(output - expected.exact) / tolerance(expected, output);
+      found += weight * (std::isfinite(places) ? std::clamp(std::log2(places), least, kMostBitsOfOne)
+                                               : kMostBitsOfOne);
+    }
+    return found >= bits;
+  });
 }
 
 Reading Trial::reading_of(const Suspects& faults) const { return *reading_of(plain_variant(), faults); }

@@ -32,8 +32,8 @@ class Trial {
   std::vector<int64_t> some_wrong(int64_t count) const;
   // Whether so many outputs are wrong that one of thousands of guesses will not fit them by chance.
   bool is_ample() const { return wrong_.size() >= kAmple; }
-  // The log of how unlikely a guess is to fit the wrong outputs by chance.
-  double evidence_bits() const;
+  // Whether a guess would fit the wrong outputs by chance less than once in 2^bits.
+  bool has_evidence(double bits) const;
   bool has_finite_output() const { return has_finite_output_; }
 
   // The right reading with these faults.
