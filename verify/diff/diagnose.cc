@@ -13,12 +13,12 @@ namespace {
 constexpr int kMaxOfAKind = 4;
 // Among thousands of pairs, one would rearrange fewer scales than this to fit by chance.
 constexpr int64_t kLeastScalesForPairs = 12;
+constexpr double kBitsOfAPair = 32;
 // Of a MereGain, for a fault to be named. Those of addresses are many more.
 constexpr double kLeastPlaces = 8;
 constexpr double kLeastPlacesForAddresses = 32;
-// Of the factor's misfit. Among the many faults of addresses one may reach that by luck, unless the factor
-// leaves more noise than a right kernel has, which is about a third of what is allowed.
-constexpr double kClearlyBetter = 0.67;
+// One of the many faults of addresses may beat the factor by luck, unless that leaves more noise than a right
+// kernel has, which is about a third of what is allowed.
 constexpr double kLeastMisfit = 0.4;
 
 // How well an explanation is borne out: the output has its very sums, or only lies within some noise of them,
@@ -141,8 +141,9 @@ std::vector<Suspects> each_alone(const std::vector<Fault>& faults) {
 void try_listed(Search& search, const Scope& scope, const Suspects& faults) {
   std::vector<Suspects> list;
   for (const Fault* fault : faults) {
-    // Outputs that were not written have their own region.
-    if (scope.where.empty() || fault->name.kind != FaultKind::unwritten_output) list.push_back({fault});
+    // Outputs that were not written have their own region, and a kernel rounds all its outputs alike.
+    const bool suits_a_region = fault->name.kind != FaultKind::unwritten_output && !is_slight(*fault);
+    if (scope.where.empty() || suits_a_region) list.push_back({fault});
   }
   search.try_all(scope.trial, list, scope.where);
 }
@@ -158,7 +159,8 @@ void try_formulas(Search& search, const Scope& scope) {
   // be the cause.
   const bool may_have_twin =
       search.is_exact() && (search.has(FaultKind::scale_block) || search.has(FaultKind::scale_stride));
-  if ((!may_have_twin && search.is_settled()) || !scope.trial.has_evidence(kBitsOfAFormula)) return;
+  if ((!may_have_twin && search.is_settled()) || !shows_more_than_a_gain(scope.trial, kBitsOfAFormula))
+    return;
   std::vector<Fault> formulas = likely_k_formulas(scope.trial);
   if (may_have_twin) {
     std::erase_if(formulas, [&](const Fault& formula) {
@@ -241,7 +243,7 @@ Diagnosis explain_gain(Trial& trial, const Suspects& faults, MereGain gain) {
     const std::optional<Trial::Finding> finding = trial.explains({fault});
     if (!finding) continue;
     const bool refutes_gain = !is_of_addresses(*fault) || gain.misfit > kLeastMisfit;
-    if (refutes_gain && finding->misfit < kClearlyBetter * gain.misfit) {
+    if (refutes_gain && gain.is_beaten_by(*finding)) {
       hedged.push_back(*fault);
     } else if (gain.places >= (is_of_addresses(*fault) ? kLeastPlacesForAddresses : kLeastPlaces)) {
       hedged.push_back(*fault);
@@ -278,8 +280,10 @@ std::vector<Explanation> search_widely(Trial& trial, const Suspects& faults) {
     if (search.is_settled()) return search.found();
   }
   try_permutations(search, trial);
-  if (search.is_empty() && trial.is_ample()) try_patches(search, trial, faults);
-  if (search.is_empty() && trial.is_ample()) try_pairs(search, trial, faults);
+  if (search.is_empty() && trial.is_ample() && shows_more_than_a_gain(trial, kBitsOfAPair)) {
+    try_patches(search, trial, faults);
+    if (search.is_empty()) try_pairs(search, trial, faults);
+  }
   if (const auto edge = search.is_empty() ? unwritten_edge(trial) : std::nullopt)
     search.try_one(trial, {&*edge});
   return search.found();

@@ -99,6 +99,12 @@ void add_code_faults(Catalogue& catalogue);
 // bits.
 std::vector<Fault> precision_faults(const Subject& subject);
 
+// Whether it changes the outputs no more than another rounding would.
+inline bool is_slight(const Fault& fault) {
+  return fault.name.kind == FaultKind::output_rounding ||
+         (fault.name.kind == FaultKind::scale_rounded && fault.rarity == Rarity::rare);
+}
+
 inline std::string operand_name(int side) { return side == 0 ? "a" : "b"; }
 
 // Whether kernels turn such scales into e8m0 for the matrix unit: floats of 16 bits or more, on tiles along

@@ -114,17 +114,26 @@ class Judge {
 
   // On data of one sign, an output that is only a little too small or too large fits some way of rounding
   // too.
-  bool is_small_gain() {
+  std::optional<MereGain> small_gain() {
     constexpr double kFewUnits = 4 * half_ulp(Format::bf16, 1);
     const std::optional<MereGain> gain = mere_gain(trial_);
-    return gain && std::abs(gain->factor - 1) < kFewUnits;
+    return gain && std::abs(gain->factor - 1) < kFewUnits ? gain : std::nullopt;
+  }
+
+  bool beats_a_gain(const Variant& variant) {
+    const std::optional<MereGain> gain = small_gain();
+    if (!gain) return true;
+    Trial alone = trial_;
+    alone.assume({variant});
+    const std::optional<Trial::Finding> finding = alone.explains(Suspects());
+    return finding && gain->is_beaten_by(*finding);
   }
 
   bool fits_tf32() {
     const bool allowed = is_allowed(FaultKind::tf32);
     for (const Variant& variant : tf32_variants(subject_)) {
       const bool may_name =
-          allowed || (trial_.may_explain(variant.of(ruling_.plain.reading)) && !is_small_gain());
+          allowed || (trial_.may_explain(variant.of(ruling_.plain.reading)) && beats_a_gain(variant));
       if (may_name && fits(variant)) return true;
       // It changes so little that beside a fault it would fit by chance.
       if (allowed) assumed_.push_back(variant);
@@ -161,7 +170,7 @@ class Judge {
   bool fits_narrow_sums() {
     if (is_rounded_once()) return false;
     NarrowSums narrow = narrow_sums_of(excerpt_, ruling_.plain.reading.noise);
-    narrow.is_shown = narrow.is_shown && !is_small_gain();
+    narrow.is_shown = narrow.is_shown && !small_gain();
     if (narrow.is_shown && fits(narrow.variant)) return true;
     const bool allowed = is_allowed(FaultKind::narrow_accumulation);
     if (narrow.is_shown || allowed) assumed_.push_back(narrow.variant);
@@ -204,7 +213,6 @@ class Judge {
       };
       variant.cheaper = if_lossy(loss, std::nullopt);
       variant.is_loose = true;
-      variant.parts |= kRounding;  // Its noise has a gain, which truncation would pass for.
       return variant;
     };
     const bool allowed = is_allowed(FaultKind::fast_accumulation);

@@ -310,7 +310,7 @@ bool is_credible(const Trial& trial, const std::vector<Slot>& slots) {
       slots, [](const Slot& slot) { return slot.chosen != std::vector<Eigen::Index>{0}; });
   const bool adds_any = std::ranges::any_of(slots, [](const Slot& slot) { return !slot.chosen.empty(); });
   return moves > 0 && adds_any &&
-         trial.has_evidence(kBitsOfAFormula + kBitsOfAMove * static_cast<double>(moves));
+         shows_more_than_a_gain(trial, kBitsOfAFormula + kBitsOfAMove * static_cast<double>(moves));
 }
 
 std::string block_words(const std::vector<Slot>& slots, int64_t unit, Moved moved) {

@@ -19,8 +19,13 @@ struct MereGain {
   double factor;
   double places;  // About how many other factors between it and 1 the noise could have told from it.
   double misfit;  // As in Trial::Finding.
+
+  // Whether that fits clearly better.
+  bool is_beaten_by(const Trial::Finding& other) const { return 1.5 * other.misfit < misfit; }
 };
 std::optional<MereGain> mere_gain(Trial& trial);
+// Trial::has_evidence, both as the outputs are and beyond that factor.
+bool shows_more_than_a_gain(const Trial& trial, double bits);
 // The last rows or columns, if they are all that is wrong and bear no relation to their sums.
 std::optional<Fault> unwritten_edge(const Trial& trial);
 

@@ -185,7 +185,8 @@ bool follows_the_sums(const Trial& trial) {
 
 // The one factor on all products that fits some outputs best.
 double common_gain(const Trial& trial) {
-  const Excerpt excerpt(trial.subject(), Excerpt::kSmall, trial.some_wrong(Excerpt::kSmall));
+  const Excerpt excerpt(trial.subject(), Excerpt::kSmall, trial.some_wrong(Excerpt::kSmall),
+                        trial.is_confined() ? Excerpt::Rest::none : Excerpt::Rest::scattered);
   const Subject& part = excerpt.subject();
   const std::vector<Expectation> expected = expect_all(part, part.right);
   double squares = 0;
@@ -207,6 +208,10 @@ void add_suggested_faults(Catalogue& catalogue, const Trial& trial) {
   add_gain(catalogue, trial);
   add_nan_bytes(catalogue, trial, 0);
   add_nan_bytes(catalogue, trial, 1);
+}
+
+bool shows_more_than_a_gain(const Trial& trial, double bits) {
+  return trial.has_evidence(bits) && (!trial.is_ample() || trial.has_evidence(bits, common_gain(trial)));
 }
 
 std::optional<MereGain> mere_gain(Trial& trial) {

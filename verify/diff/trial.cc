@@ -42,6 +42,7 @@ bool is_usual(const Reading& reading, const Fit& found) {
 // What a thread counts as it goes through the output.
 struct alignas(64) Counts {
   Tally tally;
+  Tally with_gain;  // Of the excesses, which no gain of the noise has been taken from.
   int64_t outside = 0;
   int64_t right_outside = 0;  // Those of them that are right as they are.
   int64_t repaired = 0;
@@ -97,14 +98,15 @@ void Trial::confine_to_wrong() {
   std::erase_if(probes_, [&](const Probe& probe) { return !is_wrong(probe.element); });
 }
 
-bool Trial::has_evidence(double bits) const {
+bool Trial::has_evidence(double bits, double gain) const {
   const std::vector<int64_t> sample = some_wrong(kEvidenceProbes);
   const double weight = static_cast<double>(wrong_.size()) / static_cast<double>(sample.size());
   // Among many, each output that is put right counts for at least a bit.
   const double least = is_ample() ? 1 : 0;
   // The variant that leaves the least to explain decides.
   return std::ranges::all_of(variants_, [&](const Variant& variant) {
-    const Reading reading = variant.of(right_);
+    Reading reading = variant.of(right_);
+    reading.gain = gain;
     double found = 0;
     for (size_t i = 0; i < sample.size() && found < bits; ++i) {
       const Expectation expected = expect(subject_, reading, sample[i]);
@@ -122,7 +124,10 @@ bool Trial::has_evidence(double bits) const {
 Reading Trial::reading_of(const Suspects& faults) const { return *reading_of(plain_variant(), faults); }
 
 std::optional<Reading> Trial::reading_of(const Variant& variant, const Suspects& faults) const {
-  const auto clashes = [&](const Fault* fault) { return (fault->parts & variant.parts) != 0; };
+  const auto clashes = [&](const Fault* fault) {
+    // A variant's noise would pass for a slight fault.
+    return (fault->parts & variant.parts) != 0 || (variant.is_loose && is_slight(*fault));
+  };
   if (std::ranges::any_of(faults, clashes)) return std::nullopt;
   Reading reading = variant.of(right_);
   for (const Fault* fault : faults) fault->apply(reading);
@@ -269,6 +274,7 @@ std::optional<Trial::Finding> Trial::explains(const Reading& reading, const Test
           return false;
         }
         counts.tally.add(reading.noise, found);
+        counts.with_gain.add(reading.noise, {.stray = found.excess / expected.size, .width = found.width});
         counts.repaired += is_wrong(element) ? 1 : 0;
       }
       return true;
@@ -282,12 +288,13 @@ std::optional<Trial::Finding> Trial::explains(const Reading& reading, const Test
     Counts total;
     for (const Counts& counts : by_thread) {
       total.tally += counts.tally;
+      total.with_gain += counts.with_gain;
       total.outside += counts.outside;
       total.right_outside += counts.right_outside;
       total.repaired += counts.repaired;
     }
     if (!total.tally.passes(reading.noise)) break;
-    Finding finding{.misfit = total.tally.share(reading.noise)};
+    Finding finding{.misfit = total.with_gain.share(reading.noise)};
     if (total.outside == 0) return finding;
     if (chosen->outside) {
       finding.reads_zeros = chosen->outside == 0;

@@ -32,8 +32,9 @@ class Trial {
   std::vector<int64_t> some_wrong(int64_t count) const;
   // Whether so many outputs are wrong that one of thousands of guesses will not fit them by chance.
   bool is_ample() const { return wrong_.size() >= kAmple; }
-  // Whether a guess would fit the wrong outputs by chance less than once in 2^bits.
-  bool has_evidence(double bits) const;
+  // Whether a guess would fit the wrong outputs by chance less than once in 2^bits, were the products
+  // right but for `gain`.
+  bool has_evidence(double bits, double gain = 1) const;
   bool has_finite_output() const { return has_finite_output_; }
 
   // The right reading with these faults.
@@ -53,7 +54,7 @@ class Trial {
     std::string remark;        // What should be said with it, often nothing.
     bool is_partial = false;   // Some outputs could not be judged.
     bool reads_zeros = false;  // Past the end of a buffer.
-    double misfit = 0;         // Tally::share
+    double misfit = 0;         // As Tally::share, but a gain counts as noise too.
   };
   // Under the first variant with which no output is left unexplained.
   std::optional<Finding> explains(const Suspects& faults);
