@@ -23,6 +23,14 @@ constexpr double kGainNearChain = 0.05;
 // One chain in any order uses at least this share of the noise that is allowed for it.
 constexpr double kLeastShareOfFastNoise = 0.15;
 
+Variant with_noise(Variant variant, const Noise& noise) {
+  variant.apply = [apply = variant.apply, noise](Reading& reading) {
+    apply(reading);
+    reading.noise = noise;
+  };
+  return variant;
+}
+
 class Judge {
  public:
   Judge(Examination& examination, std::span<const FaultKind> allowed, Comparison plain)
@@ -131,7 +139,9 @@ class Judge {
 
   bool fits_tf32() {
     const bool allowed = is_allowed(FaultKind::tf32);
-    for (const Variant& variant : tf32_variants(subject_)) {
+    for (Variant& variant : tf32_variants(subject_)) {
+      // Such a kernel does not use Hopper's fp8 unit, and has none of its noise.
+      variant = with_noise(variant, examination_.yardstick().bounded);
       const bool may_name =
           allowed || (trial_.may_explain(variant.of(ruling_.plain.reading)) && beats_a_gain(variant));
       if (may_name && fits(variant)) return true;
@@ -207,10 +217,7 @@ class Judge {
     const Noise& right = ruling_.plain.reading.noise;
     const auto within = [&](Variant variant, const Noise& noise, double loss) {
       variant.name += " within the noise of fast accumulation";
-      variant.apply = [apply = variant.apply, noise = either(right, noise)](Reading& reading) {
-        apply(reading);
-        reading.noise = noise;
-      };
+      variant = with_noise(variant, either(right, noise));
       variant.cheaper = if_lossy(loss, std::nullopt);
       variant.is_loose = true;
       return variant;
