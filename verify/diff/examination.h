@@ -15,6 +15,7 @@ class Examination {
 
   const Subject& subject() const { return subject_; }
   const Excerpt& excerpt() const { return excerpt_; }
+  bool has_gpu() const { return gpu_ != nullptr; }
   Tensor dot(const DotInputs& inputs, const DotOptions& options);
 
   Yardstick& yardstick();

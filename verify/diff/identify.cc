@@ -25,6 +25,7 @@ constexpr double kLeastOrderSpread = 0x1p-23;
 constexpr int64_t kLeastKForThreads = 256;
 // Products.
 constexpr int64_t kLeastHurried = int64_t{1} << 28;
+constexpr int64_t kMostForGfx950 = int64_t{1} << 30;
 
 ScalarUnit scalar_unit(const Subject& subject, const Arithmetic& how,
                        const std::array<MatrixView, 2>& matrices, int64_t element) {
@@ -208,8 +209,11 @@ class Search {
   Matches run() {
     add_hard_probes();
     if (is_hurried()) {
+      // gfx950 is the fastest unit to compute, but on the CPU a survey gains on it as the output grows.
+      const bool with_gfx950 =
+          examination_.has_gpu() || subject_.size() <= kMostForGfx950 / subject_.k_count();
       search([&](Target target) {
-        return target == Target::exact || target == Target::gfx950 || is_asked_for(target);
+        return target == Target::exact || (target == Target::gfx950 && with_gfx950) || is_asked_for(target);
       });
       if (may_give_up()) return matches_;
     }
