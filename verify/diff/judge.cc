@@ -31,6 +31,12 @@ Variant with_noise(Variant variant, const Noise& noise) {
   return variant;
 }
 
+// An output that passes under a variant.
+struct Cover {
+  Comparison comparison;
+  std::optional<NamedFault> cheaper;  // The variant's.
+};
+
 class Judge {
  public:
   Judge(Examination& examination, std::span<const FaultKind> allowed, Comparison plain)
@@ -46,11 +52,9 @@ class Judge {
       return std::move(ruling_);
     // If a cheaper arithmetic's noise covers the output, any fault on top of that would fit by chance. A
     // fault whose very sums the output has still counts, and so does a plain gain.
-    const auto covers = [&](const Variant& variant) { return passing(variant).has_value(); };
-    const auto covering = std::ranges::find_if(unproven_, covers);
-    const auto possible = std::ranges::find_if(possible_, covers);
-    if (covering != unproven_.end() || possible != possible_.end())
-      std::erase_if(assumed_, std::mem_fn(&Variant::is_loose));
+    std::optional<Cover> covering = first_cover(unproven_);
+    std::optional<Cover> possible = covering ? std::nullopt : first_cover(possible_);
+    if (covering || possible) std::erase_if(assumed_, std::mem_fn(&Variant::is_loose));
     // A fault is put down to the first of these that it fits under.
     std::ranges::stable_sort(assumed_, {}, [&](const Variant& one) {
       return std::pair(one.cheaper && !is_allowed(one.cheaper->kind), one.is_loose);
@@ -60,32 +64,42 @@ class Judge {
     ruling_.explanations = diagnosis.explanations;
     ruling_.clue = diagnosis.clue;
     if (!ruling_.explanations.empty() || diagnosis.is_gain) return std::move(ruling_);
-    if (covering != unproven_.end()) {
-      fits(*covering);
-    } else if (possible != possible_.end()) {
-      rule_on_size_alone(*possible);
-    }
+    if (covering) adopt(std::move(*covering));
+    if (possible) rule_on_size_alone(std::move(*possible));
     return std::move(ruling_);
   }
 
  private:
   bool is_allowed(FaultKind kind) const { return std::ranges::count(allowed_, kind) > 0; }
 
-  std::optional<Comparison> passing(const Variant& variant) const {
+  std::optional<Cover> passing(const Variant& variant) const {
     const Reading reading = variant.of(ruling_.plain.reading);
     if (!trial_.is_near(reading)) return std::nullopt;
     Standing standing = standing_of(subject_, reading);
     // Much noise would hide a gain that many outputs together still show.
     if (!standing.passes() || (variant.is_loose && standing.trend.is_beyond(reading.noise)))
       return std::nullopt;
-    return Comparison{variant.name, reading, std::move(standing)};
+    return Cover{{variant.name, reading, std::move(standing)}, variant.cheaper};
+  }
+
+  std::optional<Cover> first_cover(const std::vector<Variant>& variants) const {
+    for (const Variant& variant : variants) {
+      if (std::optional<Cover> cover = passing(variant)) return cover;
+    }
+    return std::nullopt;
+  }
+
+  void adopt(Cover cover) {
+    ruling_.other = std::move(cover.comparison);
+    if (cover.cheaper) ruling_.explanations = {{*cover.cheaper}};
   }
 
   // If the whole output fits, that is the ruling.
   bool fits(const Variant& variant) {
-    ruling_.other = passing(variant);
-    if (ruling_.other && variant.cheaper) ruling_.explanations = {{*variant.cheaper}};
-    return ruling_.other.has_value();
+    std::optional<Cover> cover = passing(variant);
+    if (!cover) return false;
+    adopt(std::move(*cover));
+    return true;
   }
 
   // For a variant with sums of its own: those must also account for most of the error.
@@ -94,13 +108,12 @@ class Judge {
   }
 
   // The variant's noise covers the errors, but they bear no mark of it.
-  void rule_on_size_alone(const Variant& variant) {
-    const FaultKind kind = variant.cheaper->kind;
-    std::optional<Comparison> comparison = passing(variant);
-    const bool is_of_its_size = comparison->standing.noise_share >= kLeastShareOfFastNoise;
+  void rule_on_size_alone(Cover cover) {
+    const FaultKind kind = cover.cheaper->kind;
+    const bool is_of_its_size = cover.comparison.standing.noise_share >= kLeastShareOfFastNoise;
     if (kind == FaultKind::fast_accumulation && error() <= kMostFastLoss && is_of_its_size) {
       // That would be no fault, and on data of both signs another order of k leaves no mark.
-      ruling_.other = std::move(comparison);
+      ruling_.other = std::move(cover.comparison);
       ruling_.caveat =
           "The errors are as large as those of Hopper's fast accumulation in some unknown order, but a small "
           "fault "
